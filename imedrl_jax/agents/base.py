@@ -1,0 +1,96 @@
+"""What the drivers ask of an agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Int
+
+from imedrl_jax.mdp import Task, Transition
+
+State = TypeVar("State")
+
+
+@runtime_checkable
+class Agent(Protocol):
+    """A learner for one run: three pure functions of a state, which is a pytree of arrays."""
+
+    def init(self, task: Task, key: Array, /) -> Any:
+        """The state before any experience."""
+
+    def act(self, state: Any, s: Array, key: Array, /) -> tuple[Any, Array]:
+        """Plan as needed, and choose an action for the MDP's state `s`."""
+
+    def update(self, state: Any, transition: Transition, /) -> Any:
+        """Learn from one step."""
+
+
+class Stage(NamedTuple):
+    """One kind of planning. `work` is a bounded unit of it, repeated while it is `needed`."""
+
+    needed: Callable[[Any, Array], Array]  # (state, s) -> bool
+    work: Callable[[Any, Array, Array], Any]  # (state, s, key) -> state
+
+
+class StagedAgent(ABC, Generic[State]):
+    """An agent that exposes its planning in units, so that each driver can schedule them.
+
+    A decision finishes each of `stages` in turn, and then calls `choose`. The key is the same
+    throughout one decision. On a CPU the stages are loops. On a GPU each run does one masked
+    unit of each stage per iteration, so no run waits for another's planning.
+    """
+
+    compiles_whole: ClassVar[bool] = False
+    """Whether the methods keep to what `kernels.one_function` allows."""
+
+    def check(self, task: Task) -> None:  # noqa: B027
+        """Raise `InputError` for a task that the agent cannot handle, or for bad parameters."""
+
+    @abstractmethod
+    def init(self, task: Task, key: Array) -> State:
+        """The state before any experience."""
+
+    @abstractmethod
+    def choose(self, state: State, s: Array, key: Array) -> tuple[State, Array]:
+        """The action, once no stage is needed."""
+
+    @abstractmethod
+    def update(self, state: State, transition: Transition, when: ArrayLike = True) -> State:
+        """Learn from one step, if `when` holds. Masking here spares a copy of the whole state."""
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return ()
+
+    def recall(self, state: State, s: Array, key: Array) -> tuple[Array, Array]:
+        """A shortcut: an action, and whether `act` would certainly return it without planning."""
+        return jnp.int32(0), jnp.bool(False)
+
+    def planner_limit_hits(self, state: State) -> Array:
+        """How many decisions were taken with a plan that had not converged."""
+        return jnp.int32(0)
+
+    def act(self, state: State, s: ArrayLike, key: Array) -> tuple[State, Array]:
+        """Plan as needed, and choose an action for the MDP's state `s`."""
+        s = jnp.asarray(s, jnp.int32)
+        for stage in self.stages:
+            state = finish(stage, state, s, key)
+        return self.choose(state, s, key)
+
+
+def finish(stage: Stage, state: State, s: Array, key: Any) -> State:
+    """Repeat a stage's work until it is no longer needed."""
+    return lax.while_loop(lambda x: stage.needed(x, s), lambda x: stage.work(x, s, key), state)
+
+
+def choose_among(candidates: Bool[Array, " A"], key: Array) -> Int[Array, ""]:
+    """A uniformly random candidate. Random bits are drawn only if there is a choice."""
+
+    def at_random() -> Array:
+        lots = jax.random.bits(key, candidates.shape, jnp.uint32) | 1
+        return lax.argmax(jnp.where(candidates, lots, 0), 0, jnp.int32)
+
+    return lax.cond(candidates.sum() > 1, at_random, lambda: lax.argmax(candidates, 0, jnp.int32))

@@ -1,0 +1,63 @@
+"""IMED-RL as its authors' published code computes it, for reproducing the paper's figures."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import jax.numpy as jnp
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, ArrayLike
+
+from imedrl_jax.agents.imed_rl import IMEDRL, IMEDRLState
+from imedrl_jax.agents.priors import UniformPrior
+from imedrl_jax.errors import InputError
+from imedrl_jax.kernels import extremes, get
+from imedrl_jax.mdp import Task
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class IMEDRL2022(IMEDRL):
+    """The index N·X + log X with X = K + log B, and log N for the empirically best action.
+
+    B is 1 plus the bias's span, with rewards rescaled to [0, 1]. The extra N·log B nearly
+    switches exploration off, so with random rewards a run can lock onto a wrong action. Prefer
+    `IMEDRL`, which is the algorithm that the paper analyses.
+    """
+
+    prior: UniformPrior = field(default_factory=lambda: UniformPrior(reward_shortfall=0.5))
+    certificates: bool = field(default=False, metadata={"static": True})
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        if not math.isfinite(task.reward_range[0]):
+            raise InputError("imed-rl-2022 needs a finite reward_range: set one, or use imed-rl.")
+        if self.certificates:
+            raise InputError("Certificates do not hold for imed-rl-2022: leave them off.")
+
+    def _is_stale(self, state: IMEDRLState) -> Array:
+        plan = state.model.plan
+        return (plan.sweeps == 0) | plan.exceeds(1e-3)
+
+    def _improve_bias(self, state: IMEDRLState) -> IMEDRLState:
+        """A full, undamped sweep. The plan's test is then the largest move of b − min b."""
+        model, move = state.model.sweep(self.prior, tolerance=0.0, damping=1.0)
+        least, greatest = extremes(move)
+        shift = model.plan.bias_low - state.model.plan.bias_low
+        largest = jnp.maximum(greatest - shift, shift - least)
+        plan = replace(model.plan, residual_low=jnp.zeros_like(largest), residual_high=largest)
+        return replace(state, model=replace(model, plan=plan))
+
+    def _index(self, state: IMEDRLState, s: Array, gaps: Array, kinf: Array) -> Array:
+        model, actions = state.model, (slice(None), s)
+        inflated = kinf + jnp.log(_bound(state))
+        index = get(model.seen.visits, actions) * inflated + jnp.log(inflated)
+        best = gaps <= (1e-12 if gaps.dtype == jnp.float64 else 1e-7)
+        return jnp.where(best, get(model.log_visits, actions), index)
+
+    def _max_odds(self, state: IMEDRLState, headroom: Array) -> ArrayLike:
+        """The code stops its variable B·x at 0.01 short of B/(B − γ)."""
+        return _bound(state) / (0.01 * headroom) - 1
+
+
+def _bound(state: IMEDRLState) -> Array:
+    return 1 + (state.model.plan.bias_high - state.model.plan.bias_low)

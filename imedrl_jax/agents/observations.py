@@ -1,0 +1,63 @@
+"""All that a run has seen, in tables of fixed shape."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from imedrl_jax.kernels import get, put
+from imedrl_jax.mdp import Task, Transition
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Observations:
+    """Counts of each pair's visits, next states and rewards.
+
+    A pair's reward law is exact while it has at most V distinct values. After that, a new value
+    is averaged into the nearest one, which keeps the mean and can only shrink the spread.
+    """
+
+    visits: Int[Array, "*batch A S"]
+    successors: Int[Array, "*batch S A S"]
+    arrivals: Float[Array, "*batch S A*S"]
+    """`successors` by next state first, and in floats: the form in which sweeps read it."""
+    reward_values: Float[Array, "*batch S A V"]
+    reward_counts: Int[Array, "*batch S A V"]
+    """The slots in use come first."""
+
+    @classmethod
+    def none(cls, task: Task, capacity: int) -> "Observations":
+        S, A = task.num_states, task.num_actions
+        return cls(
+            visits=jnp.zeros((A, S), jnp.int32),
+            successors=jnp.zeros((S, A, S), jnp.int32),
+            arrivals=jnp.zeros((S, A * S)),
+            reward_values=jnp.zeros((S, A, capacity)),
+            reward_counts=jnp.zeros((S, A, capacity), jnp.int32),
+        )
+
+    def add(self, transition: Transition, when: ArrayLike) -> "Observations":
+        s, a, x, reward = transition.state, transition.action, transition.next_state, transition.reward
+        slot = s, a, self._slot(s, a, reward)
+        reward_counts = put(self.reward_counts, slot, get(self.reward_counts, slot) + 1, when)
+        value = get(self.reward_values, slot)
+        value += (reward - value) / get(reward_counts, slot)
+        successors = put(self.successors, (s, a, x), get(self.successors, (s, a, x)) + 1, when)
+        column = a * len(self.arrivals) + s
+        return Observations(
+            visits=put(self.visits, (a, s), get(self.visits, (a, s)) + 1, when),
+            successors=successors,
+            arrivals=put(self.arrivals, (x, column), get(successors, (s, a, x)), when),
+            reward_values=put(self.reward_values, slot, value, when),
+            reward_counts=reward_counts,
+        )
+
+    def _slot(self, s: Array, a: Array, reward: Array) -> Int[Array, ""]:
+        """The slot that holds `reward`, else the first empty one, else the nearest."""
+        distances = jnp.abs(get(self.reward_values, (s, a)) - reward)
+        in_use = get(self.reward_counts, (s, a)) > 0
+        distances = jnp.where(in_use, distances, jnp.finfo(reward.dtype).tiny)
+        return lax.argmin(distances, 0, jnp.int32)

@@ -1,0 +1,129 @@
+"""K_inf, the divergence in IMED-RL's index, through its dual (Proposition 2 of the paper).
+
+For a law on values v ≤ B and a threshold γ < B, put u = (γ − v)/(B − γ). Then
+
+    K = max over 0 ≤ λ ≤ 1 of D(λ) = E log(1 + λ·u).
+
+With an atom at B the maximiser can be closer to 1 than floats resolve, so the variable here is
+the odds λ/(1 − λ), from which λ and y = 1 − λ both follow without cancellation. y·D′ is convex
+in y and has no pole, so Newton's method on it converges monotonically from λ = 0.
+"""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from imedrl_jax.errors import InputError, is_concrete
+
+Scalar = Float[Array, ""]
+
+MAX_NEWTON_STEPS = 100
+MAX_ODDS = 1e17
+
+
+class Dual(NamedTuple):
+    """The dual at one point. Each field is an expectation, so the parts of a law add up."""
+
+    value: Scalar  # D, a lower bound on K
+    slope: Scalar  # dD/dλ
+    curvature: Scalar  # −d²D/dλ²
+    tilt: Scalar  # E max(λ·u, 0): how far the tilted law is from the law itself
+
+
+def evaluate(
+    below_threshold: Float[Array, " n"],
+    below_bound: Float[Array, " n"],
+    weights: Float[Array, " n"],
+    odds: Scalar,
+) -> Dual:
+    """The dual of the atoms at γ − v and B − v, both in units of B − γ."""
+    y = 1 / (1 + odds)
+    lift = odds * y * below_threshold
+    ratio = y + odds * y * below_bound  # 1 + lift, but exact near 0
+    inverse = 1 / ratio
+    # Near 1, `ratio` has lost the last digits of `lift`: restore them to first order.
+    log = jnp.log(ratio) + jnp.where(ratio > 0.5, (lift - (ratio - 1)) * inverse, 0)
+    score = below_threshold * inverse
+    terms = jnp.stack([log, score, score * score, jnp.maximum(lift, 0)])
+    return Dual(*jnp.dot(terms, weights, precision="highest"))
+
+
+def improve(dual: Dual, odds: Scalar, max_odds: ArrayLike = MAX_ODDS) -> Scalar:
+    """The odds after one Newton step."""
+    step = dual.slope / jnp.maximum(dual.curvature, jnp.finfo(odds.dtype).tiny)
+    return jnp.clip(odds + step * (1 + odds) ** 2, 0, max_odds)
+
+
+def slack(dual: Dual, odds: Scalar, max_odds: ArrayLike = MAX_ODDS) -> Scalar:
+    """An upper bound on K − D; exactly 0 once it is below the rounding error of D.
+
+    It is the lesser of the tangent's rise to the end of the range, and of Newton's decrement
+    inflated by the most that the curvature can fall on the way to the maximiser.
+    """
+    y = 1 / (1 + odds)
+    ahead = y * jnp.where(dual.slope > 0, (max_odds - odds) / (1 + max_odds), odds)
+    behind = jnp.where(dual.slope > 0, odds * y, y)
+    slope = jnp.abs(dual.slope)
+    firmness = dual.curvature * behind - 2 * slope
+    decrement = jnp.where(firmness > 0, slope * slope * behind / (2 * firmness), jnp.inf)
+    bound = jnp.minimum(slope * ahead, decrement)
+    eps = jnp.finfo(odds.dtype).eps
+    return jnp.where(bound > eps * (jnp.abs(dual.value) + dual.tilt + 4 * eps), bound, 0)
+
+
+def kinf(values: Any, weights: Any, threshold: ArrayLike, upper: ArrayLike) -> Scalar:
+    """The least KL divergence from a law to one on (−∞, upper] with a mean above `threshold`.
+
+    It is 0 if the mean already reaches the threshold, and otherwise infinite if the threshold
+    reaches `upper`. It works under `jit`, `vmap` and `grad`; there, invalid input gives NaN.
+
+    Args:
+        values: The law's atoms [n].
+        weights: Their probabilities, or counts [n].
+        threshold: The mean to exceed.
+        upper: The known bound on the values.
+
+    >>> print(f"{kinf([0, 1], [0.7, 0.3], 0.6, 1):.5f}")  # kl(0.3, 0.6)
+    0.18379
+    """
+    arrays = [jnp.asarray(x, float) for x in (values, weights, threshold, upper)]
+    chex.assert_rank(arrays, [1, 1, 0, 0], exception_type=InputError)
+    chex.assert_equal_shape(arrays[:2], exception_type=InputError)
+    result = _kinf(*arrays)
+    if is_concrete(result) and np.isnan(result):
+        raise InputError(
+            "kinf needs finite values that are at most `upper`, and weights that are not "
+            "negative and not all 0."
+        )
+    return result
+
+
+@jax.jit
+def _kinf(values: Array, weights: Array, threshold: Array, upper: Array) -> Array:
+    values = jnp.where(weights > 0, values, threshold)
+    valid = jnp.all((weights == 0) | ((weights > 0) & (values <= upper))) & (weights.sum() > 0)
+    weights = weights / weights.sum()
+    gap = jnp.dot(threshold - values, weights, precision="highest")
+    regular = (gap > 0) & (threshold < upper) & jnp.isfinite(upper)
+    headroom = jnp.where(regular, upper - threshold, 1)
+    law = (
+        jnp.where(regular, threshold - values, 0) / headroom,
+        jnp.where(regular, upper - values, 1) / headroom,
+        weights,
+    )
+
+    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        odds, _, steps = carry
+        dual = evaluate(*lax.stop_gradient(law), odds)
+        open_ = (slack(dual, odds) > 0) & (steps < MAX_NEWTON_STEPS)
+        return jnp.where(open_, improve(dual, odds), odds), open_, steps + 1
+
+    odds, _, _ = lax.while_loop(lambda c: c[1], step, (jnp.zeros_like(gap), regular, jnp.int32(0)))
+    value = jnp.maximum(evaluate(*law, odds).value, 0)
+    value = jnp.where((gap > 0) & (threshold >= upper), jnp.inf, value)
+    return jnp.where(valid & ~jnp.isnan(gap), value, jnp.nan)

@@ -1,0 +1,115 @@
+"""Slippery grid worlds, drawn as text or generated at random."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from imedrl_jax.errors import InputError, whole_number
+from imedrl_jax.mdp import MDP
+from imedrl_jax.rewards import TruncatedNormal
+from imedrl_jax.tables import check_size, make_mdp
+
+_MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # up, down, left, right
+_LEGEND = "Use # for a wall, . for a free cell, S for a start and G for a goal."
+
+
+def grid(
+    layout: str | Sequence[str], *, slip: float = 0.1, reward: float = 0.99, noise: float = 0.0
+) -> MDP:
+    """A grid world whose edges wrap round. States are the cells that are not walls, in row order.
+
+    The actions are up, down, left and right, and a move into a wall stays put. Every action in
+    a goal pays, and jumps to a start or, if none is drawn, to any cell that is not a goal. The
+    run begins as after such a jump.
+
+    Args:
+        layout: Rows of # (wall), . (free), S (start) and G (goal), as one string or a list.
+            Letter case, blank lines and spaces do not matter.
+        slip: The probability of staying put, and also of each of the two sideways moves.
+        reward: What a goal pays.
+        noise: If positive, goals pay a normal(reward, noise) truncated to [0, 1].
+
+    >>> grid(["#####", "#S.G#", "#####"]).num_states
+    3
+    """
+    if not 0 <= slip <= 1 / 3:
+        raise InputError(f"slip applies to three outcomes, so it must be in [0, 1/3], not {slip}.")
+    cells = _read_layout(layout)
+    free = cells != "#"
+    kinds, size = cells[free], int(free.sum())
+    check_size(size, len(_MOVES))
+    goal = kinds == "G"
+    starts = kinds == "S" if "S" in kinds else ~goal
+    if not goal.any() or not starts.any():
+        raise InputError(f"The layout needs a goal and at least one other cell. {_LEGEND}")
+    if (sealed := np.argwhere(free & ~_connected(free, cells == "G"))).size:
+        row, column = sealed[0] + 1
+        raise InputError(
+            f"No goal can be reached from row {row}, column {column}. Open a path, or wall it in."
+        )
+
+    states, number = np.arange(size), np.cumsum(free).reshape(free.shape) - 1
+    P = np.zeros((size, len(_MOVES), size))
+    P[states, :, states] = slip
+    for move in _MOVES:
+        arrival = np.where(_neighbour(free, move), _neighbour(number, move), number)[free]
+        for action, aim in enumerate(_MOVES):
+            P[states, action, arrival] += {1: 1 - 3 * slip, 0: slip, -1: 0}[np.dot(aim, move)]
+    P[goal] = initial = starts / starts.sum()
+    pays = np.repeat(goal[:, None], len(_MOVES), axis=1)
+    if noise == 0:
+        return make_mdp(P, reward * pays, initial=initial)
+    law: Any = {"loc": reward * pays, "scale": noise * pays, "low": 0, "high": 1}
+    return make_mdp(P, rewards=TruncatedNormal(**law), initial=initial)
+
+
+def random_layout(rows: int, columns: int, *, seed: int = 0, walls: float = 0.3) -> list[str]:
+    """A layout with one goal, in which each other cell is a wall with probability `walls`.
+
+    Cells from which the goal cannot be reached are walled in.
+    """
+    shape = whole_number(rows, "rows", 2, 1000), whole_number(columns, "columns", 2, 1000)
+    if not 0 <= walls < 1:
+        raise InputError(f"walls is a probability: it must be in [0, 1), not {walls}.")
+    rng = np.random.default_rng(whole_number(seed, "seed", least=0))
+    goal = np.zeros(shape, bool)
+    goal.flat[rng.integers(goal.size)] = True
+    doors = np.any([_neighbour(goal, move) for move in _MOVES], axis=0)
+    free = _connected((rng.random(shape) >= walls) | goal | doors, goal)
+    return ["".join(row) for row in np.where(goal, "G", np.where(free, ".", "#"))]
+
+
+def random_grid(rows: int, columns: int, *, seed: int = 0, walls: float = 0.3) -> MDP:
+    """The grid of `random_layout`, with the noisy goal of the paper's random grids."""
+    return grid(random_layout(rows, columns, seed=seed, walls=walls), noise=0.01)
+
+
+def _read_layout(layout: str | Sequence[str]) -> np.ndarray:
+    lines = layout.splitlines() if isinstance(layout, str) else layout
+    rows = ["".join(line.split()).upper() for line in lines if line.strip()]
+    if not rows:
+        raise InputError(f"The layout is empty. {_LEGEND}")
+    for number, row in enumerate(rows, 1):
+        if unknown := [cell for cell in row if cell not in "#.SG"]:
+            raise InputError(f"Row {number} of the layout has {unknown[0]!r}. {_LEGEND}")
+        if len(row) != len(rows[0]):
+            raise InputError(
+                f"Row {number} of the layout has {len(row)} cells, but row 1 has {len(rows[0])}. "
+                f"{_LEGEND}"
+            )
+    return np.array([list(row) for row in rows])
+
+
+def _neighbour(cells: np.ndarray, move: tuple[int, int]) -> np.ndarray:
+    """What each cell sees one `move` away."""
+    return np.roll(cells, (-move[0], -move[1]), axis=(0, 1))
+
+
+def _connected(free: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """The free cells with a path to one of the `sources`."""
+    reached, grown = np.zeros_like(free), sources
+    while (grown != reached).any():
+        reached = grown
+        grown = reached | (free & np.any([_neighbour(reached, move) for move in _MOVES], axis=0))
+    return reached

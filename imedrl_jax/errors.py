@@ -1,0 +1,43 @@
+"""The error that bad input raises, and the checks that several modules share."""
+
+import difflib
+import numbers
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Input that the library refuses. The message names the cause and the fix."""
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether values can be inspected, which they cannot while JAX traces them."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def look_up(name: str, choices: Mapping[str, T], kind: str) -> T:
+    """Find `name`, whatever its letter case and separators, or suggest what was meant."""
+
+    def plain(text: str) -> str:
+        return "".join(filter(str.isalnum, str(text).lower()))
+
+    names = {plain(choice): choice for choice in choices}
+    if plain(name) in names:
+        return choices[names[plain(name)]]
+    close = difflib.get_close_matches(plain(name), names, n=1)
+    hint = f" Did you mean {names[close[0]]!r}?" if close else ""
+    raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def whole_number(value: Any, name: str, least: int = 1, most: int = 2**31 - 1) -> int:
+    """`value` as an int. Floats such as 1e6 pass if they are whole."""
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if isinstance(number, bool) or not isinstance(number, numbers.Real) or number % 1 != 0:
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    if not least <= (whole := int(number // 1)) <= most:
+        raise InputError(f"{name} must be between {least:,} and {most:,}, not {whole:,}.")
+    return whole

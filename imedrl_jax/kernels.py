@@ -1,0 +1,148 @@
+"""Array operations in the forms that XLA compiles best inside a long loop.
+
+On a CPU a replication is compiled as one function (`one_function`). There, ordinary indexing
+pays for bounds logic, float reductions stay scalar, and large reductions become library calls
+that do not compile at all. The functions here avoid all three.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import Array, ArrayLike, Float
+
+T = TypeVar("T")
+Index = tuple[ArrayLike | slice, ...]
+
+# LLVM unrolls loops up to this length into scalar code, and vectorises longer ones.
+SHORT_LOOP = 32
+
+
+def _corner(array: Array, index: Index) -> tuple[list[Array], list[int], list[int]]:
+    """Start and shape of the window that `index` selects, and the axes that it drops."""
+    full = (*index, *[slice(None)] * (array.ndim - len(index)))
+    dropped = [axis for axis, i in enumerate(full) if not isinstance(i, slice)]
+    start = [lax.convert_element_type(0 if isinstance(i, slice) else i, np.int32) for i in full]
+    return start, [1 if axis in dropped else n for axis, n in enumerate(array.shape)], dropped
+
+
+def get(array: Array, index: Index) -> Array:
+    """`array[index]`, for scalars that are in range and whole slices."""
+    start, shape, dropped = _corner(array, index)
+    window = lax.dynamic_slice(array, start, shape, allow_negative_indices=False)
+    return lax.squeeze(window, dropped)
+
+
+def put(array: Array, index: Index, value: ArrayLike, when: ArrayLike = True) -> Array:
+    """`array.at[index].set(value)` if `when` holds, without a pass over the whole array."""
+    start, shape, _ = _corner(array, index)
+    if when is not True:
+        value = jnp.where(when, value, get(array, index))
+    window = lax.reshape(lax.convert_element_type(value, array.dtype), shape)
+    return lax.dynamic_update_slice(array, window, start, allow_negative_indices=False)
+
+
+def select(when: ArrayLike, new: T, old: T) -> T:
+    """`new` if `when` holds, else `old`. Leaves that are the same object cost nothing."""
+    if when is True:
+        return new
+    return jax.tree.map(lambda x, y: x if x is y else jnp.where(when, x, y), new, old)
+
+
+def totals(*arrays: Array) -> tuple[Array, ...]:
+    """The sum of each array, in one pass."""
+    zeros = tuple(np.zeros((), array.dtype) for array in arrays)
+    axes = range(arrays[0].ndim)
+    return tuple(lax.reduce(arrays, zeros, lambda x, y: tuple(map(lax.add, x, y)), axes))
+
+
+def extremes(values: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The least and the greatest value."""
+    if len(values) <= 8:
+        return values.min(), values.max()
+    # Integer reductions vectorise, and floats order as their sign-and-magnitude bits do.
+    integers = np.iinfo(f"int{8 * values.dtype.itemsize}")
+
+    def flip(bits: Array) -> Array:
+        return bits ^ ((bits >> (integers.bits - 1)) & integers.max)
+
+    ranks = flip(lax.bitcast_convert_type(values, integers.dtype))
+    least, greatest = lax.reduce(
+        (ranks, ranks),
+        (integers.dtype.type(integers.max), integers.dtype.type(integers.min)),
+        lambda x, y: (lax.min(x[0], y[0]), lax.max(x[1], y[1])),
+        (0,),
+    )
+    return (
+        lax.bitcast_convert_type(flip(least), values.dtype),
+        lax.bitcast_convert_type(flip(greatest), values.dtype),
+    )
+
+
+def greatest_row(rows: Float[Array, "m n"]) -> Float[Array, " n"]:
+    """`rows.max(axis=0)`, by folding the rows in half."""
+    while (m := len(rows)) > 1:
+        rows = jnp.maximum(rows[: (m + 1) // 2], rows[m // 2 :])
+    return rows[0]
+
+
+def unless_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callable[..., T]:
+    """One function in two forms: `alone` may loop over its data; under `vmap`, `batched` runs.
+
+    Both take all their arrays as arguments.
+    """
+    function = custom_vmap(alone)
+
+    @function.def_vmap
+    def _(_size: int, is_batched: list[Any], *args: Any) -> tuple[T, Any]:
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(is_batched))
+        out = jax.vmap(batched, in_axes=axes)(*args)
+        return out, jax.tree.map(lambda _: True, out)
+
+    return function
+
+
+def _dense_product(vector: Float[Array, " m"], matrix: Float[Array, "m n"]) -> Float[Array, " n"]:
+    return jnp.dot(vector, matrix, precision="highest")
+
+
+def _row_by_row(vector: Float[Array, " m"], matrix: Float[Array, "m n"]) -> Float[Array, " n"]:
+    size = len(vector)
+    padded = jnp.append(vector, 1)
+
+    def next_nonzero(row: Array) -> Array:
+        return lax.while_loop(lambda i: get(padded, (i,)) == 0, lambda i: i + 1, row)
+
+    def add_row(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        row, total = carry
+        return next_nonzero(row + 1), total + get(vector, (row,)) * get(matrix, (row,))
+
+    start = next_nonzero(jnp.int32(0)), jnp.zeros(matrix.shape[1], matrix.dtype)
+    return lax.while_loop(lambda carry: carry[0] < size, add_row, start)[1]
+
+
+def sparse_product(vector: Float[Array, " m"], matrix: Float[Array, "m n"]) -> Float[Array, " n"]:
+    """`vector @ matrix`, for a vector that is mostly zeros."""
+    if len(vector) <= SHORT_LOOP:
+        return _dense_product(vector, matrix)
+    return unless_batched(_row_by_row, _dense_product)(vector, matrix)
+
+
+def one_function(function: Callable[..., T]) -> Callable[..., T]:
+    """Have XLA's CPU back end compile `function` whole, not as a kernel for each operation.
+
+    It must not be batched, nor hold a scatter, a sort, a callback or a library call.
+    """
+
+    @functools.wraps(function)
+    def tagged(*args: Any) -> T:
+        outputs = jax.jit(function)(*args)
+        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+
+    return tagged

@@ -1,0 +1,114 @@
+"""The MDP, and the two records through which an agent sees it.
+
+Shapes throughout the package use S for states, A for actions, K for recorded times and V for
+distinct reward values. `*batch` is what `vmap` adds.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from imedrl_jax.errors import InputError, is_concrete
+from imedrl_jax.kernels import get
+from imedrl_jax.rewards import RewardLaw
+from imedrl_jax.sampling import draw, to_thresholds
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What a learner knows in advance: sizes, available actions and the reward range."""
+
+    available: Bool[Array, "*batch S A"]
+    reward_range: tuple[float, float] = field(metadata={"static": True})
+
+    @property
+    def num_states(self) -> int:
+        return self.available.shape[-2]
+
+    @property
+    def num_actions(self) -> int:
+        return self.available.shape[-1]
+
+    @property
+    def reward_scale(self) -> float:
+        """The width of the reward range if it is finite, else 1."""
+        width = self.reward_range[1] - self.reward_range[0]
+        return width if math.isfinite(width) else 1.0
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Transition:
+    """One step of experience."""
+
+    state: Int[Array, "*batch"]
+    action: Int[Array, "*batch"]
+    reward: Float[Array, "*batch"]
+    next_state: Int[Array, "*batch"]
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class MDP(Task):
+    """A finite MDP under the average-reward criterion. Build one with `make_mdp`."""
+
+    transitions: Float[Array, "*batch S A S"]
+    rewards: RewardLaw
+    initial: Float[Array, "*batch S"]
+
+    @property
+    def mean_rewards(self) -> Float[Array, "*batch S A"]:
+        """Each pair's mean reward; 0 where the action is unavailable."""
+        return jnp.where(self.available, self.rewards.mean, 0)
+
+    @property
+    def task(self) -> Task:
+        """The part of this MDP that an agent may see."""
+        return Task(available=self.available, reward_range=self.reward_range)
+
+    def reset(self, key: Array) -> Int[Array, ""]:
+        """Draw a first state."""
+        return draw(to_thresholds(self.initial), (), jax.random.bits(key, dtype=jnp.uint32))
+
+    def step(
+        self, key: Array, state: ArrayLike, action: ArrayLike
+    ) -> tuple[Int[Array, ""], Float[Array, ""]]:
+        """Draw the next state and, independently of it, the reward.
+
+        A pair that is unavailable or out of range gives the reward NaN.
+        """
+        noise, pair = jax.random.bits(key, (2,), jnp.uint32), (state, action)
+        next_state = draw(to_thresholds(get(self.transitions, pair)), (), noise[0])
+        reward = self.rewards.sample(pair, noise)
+        return next_state, jnp.where(self.allows(state, action), reward, jnp.nan)
+
+    def allows(self, state: ArrayLike, action: ArrayLike) -> Bool[Array, ""]:
+        """Whether the pair exists and is available."""
+        s, a = jnp.asarray(state), jnp.asarray(action)
+        exists = (s >= 0) & (s < self.num_states) & (a >= 0) & (a < self.num_actions)
+        return exists & get(self.available, (s, a))
+
+
+def mix(mdp: MDP, epsilon: ArrayLike) -> MDP:
+    """The ε-mixture of Pesquerel and Maillard (Section 5), which may be traced in ε.
+
+    With probability ε, the next state follows a uniformly random available action instead of
+    the chosen one. Rewards are unchanged. For ε > 0, a communicating MDP becomes ergodic.
+    """
+    if np.ndim(epsilon) != 0:
+        raise InputError("epsilon must be one number. For several, use jax.vmap over mix.")
+    if is_concrete(epsilon) and not 0 <= np.asarray(epsilon) <= 1:
+        raise InputError(f"epsilon is a probability: it must be in [0, 1], not {epsilon}.")
+    return replace(mdp, transitions=_mixture(mdp.transitions, mdp.available, epsilon))
+
+
+@jax.jit
+def _mixture(transitions: Array, available: Array, epsilon: Array) -> Array:
+    random = transitions.mean(-2, keepdims=True, where=available[..., None])
+    return ((1 - epsilon) * transitions + epsilon * random).astype(transitions.dtype)

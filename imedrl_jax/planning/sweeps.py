@@ -1,0 +1,172 @@
+"""Relative value iteration, in an incremental form that suits a model which keeps changing.
+
+A plan stores advantages, m + p·b − b(s) − g, rather than values. Those of good actions are near
+0, where floats are dense, so they can absorb one observation in a billion. A sweep moves only
+the states whose residual stands out, and its cost falls with their number.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from imedrl_jax.errors import InputError, is_concrete
+from imedrl_jax.kernels import extremes, greatest_row, put, select, sparse_product
+from imedrl_jax.mdp import MDP
+from imedrl_jax.planning.solution import Solution
+
+DAMPING = 0.9
+"""Below 1, so that periodic chains converge."""
+
+_SELECTIVE_SWEEPS = 100
+"""After this many, every state moves: that is the iteration whose convergence is proved."""
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """An approximate solution of the optimality equation. Actions come first, to vectorise."""
+
+    gain: Float[Array, ""]
+    bias: Float[Array, " S"]
+    bias_low: Float[Array, ""]
+    bias_high: Float[Array, ""]
+    advantages: Float[Array, "A S"]
+    residuals: Float[Array, " S"]
+    """Each state's best advantage among its allowed actions."""
+    residual_low: Float[Array, ""]
+    residual_high: Float[Array, ""]
+    """These two enclose the residuals, tightly after a sweep."""
+    sweeps: Int[Array, ""]
+    """Sweeps since the model last changed."""
+
+    @classmethod
+    def start(cls, bias: Array, advantages: Array, allowed: Array) -> "Plan":
+        """The plan with a gain of 0 and the given bias."""
+        return cls._of(jnp.zeros((), bias.dtype), bias, advantages, allowed, jnp.int32(0))
+
+    @classmethod
+    def _of(
+        cls, gain: Array, bias: Array, advantages: Array, allowed: Array, sweeps: Array
+    ) -> "Plan":
+        residuals = greatest_row(jnp.where(allowed, advantages, -jnp.inf))
+        bias_low, bias_high = extremes(bias)
+        residual_low, residual_high = extremes(residuals)
+        return cls(
+            gain=gain,
+            bias=bias,
+            bias_low=bias_low,
+            bias_high=bias_high,
+            advantages=advantages,
+            residuals=residuals,
+            residual_low=residual_low,
+            residual_high=residual_high,
+            sweeps=sweeps,
+        )
+
+    def exceeds(self, tolerance: ArrayLike) -> Bool[Array, ""]:
+        """Whether the residuals' span may be above `tolerance`, and above rounding error."""
+        rounding = 8 * jnp.finfo(self.bias.dtype).eps * (self.bias_high - self.bias_low)
+        return self.residual_high - self.residual_low > jnp.maximum(tolerance, rounding)
+
+    def sweep(
+        self,
+        expectation: Callable[[Array], Array],
+        allowed: Bool[Array, "A S"],
+        tolerance: ArrayLike,
+        damping: float = DAMPING,
+    ) -> tuple["Plan", Float[Array, " S"]]:
+        """One sweep: the new plan, and how far each state's bias moved.
+
+        Args:
+            expectation: From a move of the bias [S] to the move of each pair's p·b [A, S].
+            allowed: The actions to maximise over.
+            tolerance: States whose residual is within a quarter of it of the mean stay put.
+            damping: The share of its residual by which a state moves.
+        """
+        gain = self.gain + self.residuals.mean()
+        excess = self.residuals - (gain - self.gain)
+        threshold = jnp.where(self.sweeps < _SELECTIVE_SWEEPS, 0.25 * tolerance, 0)
+        step = jnp.where(jnp.abs(excess) > threshold, damping * excess, 0)
+        # The bias is defined up to a constant: recentre it if it has wandered from 0.
+        middle = (self.bias_high + self.bias_low) / 2
+        wandered = jnp.abs(middle) > self.bias_high - self.bias_low
+        bias = self.bias + (step - jnp.where(wandered, middle, 0))
+        move = bias - self.bias  # as rounded, so that the advantages stay true to the bias
+        advantages = self.advantages + (expectation(move) - move[None] - (gain - self.gain))
+        return self._of(gain, bias, advantages, allowed, self.sweeps + 1), move
+
+    def with_residual(self, state: Array, residual: Array, when: ArrayLike) -> "Plan":
+        """Take note, in O(1), that the model changed at one state."""
+        widened = replace(
+            self,
+            residual_low=jnp.minimum(self.residual_low, residual),
+            residual_high=jnp.maximum(self.residual_high, residual),
+            sweeps=jnp.int32(0),
+        )
+        return replace(
+            select(when, widened, self), residuals=put(self.residuals, (state,), residual, when)
+        )
+
+
+def value_iteration(
+    mdp: MDP,
+    actions: Any = None,
+    *,
+    bias: Any = None,
+    tolerance: ArrayLike = 1e-5,
+    max_sweeps: ArrayLike = 100_000,
+) -> Solution:
+    """Solve an MDP approximately with the agents' planner, under `jit` and `vmap` too.
+
+    Check `.converged`: a slowly mixing MDP can exhaust the sweeps, and needs `solve`.
+
+    Args:
+        mdp: The model.
+        actions: A mask [S, A] of the actions to plan with, by default all available ones.
+            The gap of an action outside it may be negative.
+        bias: A bias [S] to start from.
+        tolerance: Stop when the span of the Bellman residual, which bounds the gain's error,
+            is at most this share of the reward scale.
+        max_sweeps: Stop after this many sweeps in any case.
+    """
+    chex.assert_rank(mdp.transitions, 3, exception_type=InputError)
+    mask = mdp.available if actions is None else jnp.asarray(actions, bool)
+    start = jnp.zeros(mdp.num_states) if bias is None else jnp.asarray(bias, float)
+    chex.assert_shape(mask, mdp.available.shape, exception_type=InputError)
+    chex.assert_shape(start, (mdp.num_states,), exception_type=InputError)
+    mask &= mdp.available
+    if is_concrete(mask) and not (covered := np.any(mask, axis=1)).all():
+        raise InputError(f"actions leaves state {covered.argmin()} no available action: add one.")
+    return _value_iteration(mdp, mask.T, start, tolerance * mdp.reward_scale, max_sweeps)
+
+
+@jax.jit
+def _value_iteration(
+    mdp: MDP, allowed: Array, bias: Array, tolerance: Array, max_sweeps: Array
+) -> Solution:
+    arrivals = mdp.transitions.transpose(2, 1, 0).reshape(mdp.num_states, -1)
+
+    def expectation(values: Array) -> Array:
+        return sparse_product(values, arrivals).reshape(allowed.shape)
+
+    plan = lax.while_loop(
+        lambda plan: plan.exceeds(tolerance) & (plan.sweeps < max_sweeps),
+        lambda plan: plan.sweep(expectation, allowed, tolerance)[0],
+        Plan.start(bias, mdp.mean_rewards.T + expectation(bias) - bias[None], allowed),
+    )
+    return Solution(
+        gain=plan.gain + (plan.residual_low + plan.residual_high) / 2,
+        bias=plan.bias - plan.bias_low,
+        gaps=jnp.where(mdp.available, plan.residuals[:, None] - plan.advantages.T, jnp.inf),
+        policy=jnp.where(allowed, plan.advantages, -jnp.inf).argmax(0).astype(jnp.int32),
+        converged=~plan.exceeds(tolerance) & jnp.isfinite(plan.residuals).all(),
+        iterations=plan.sweeps,
+    )

@@ -1,0 +1,42 @@
+"""The GPU's driver: one flat loop, in which each run plans or steps as it needs, under masks."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+from jax import lax
+from jaxtyping import Array, Int
+
+from imedrl_jax.kernels import select
+from imedrl_jax.simulation.replication import Experiment, Replication
+
+_TICKS_PER_TEST = 8
+"""Asking whether any run is unfinished makes the host wait for the device, so ask rarely."""
+
+
+def advance(
+    experiment: Experiment, axes: Any, runs: Replication, stops: Int[Array, " runs"]
+) -> Replication:
+    """Take each run to its stopping time. `axes` are the experiment's, as for `vmap`."""
+    tick = jax.vmap(_tick, in_axes=(axes, 0, 0))
+    unroll = jax.default_backend() != "cpu"  # on a CPU it only lengthens compilation
+
+    def ticks(runs: Replication) -> Replication:
+        return lax.fori_loop(
+            0, _TICKS_PER_TEST, lambda _, runs: tick(experiment, runs, stops), runs, unroll=unroll
+        )
+
+    return lax.while_loop(lambda runs: (runs.time < stops).any(), ticks, runs)
+
+
+def _tick(experiment: Experiment, run: Replication, stop: Array) -> Replication:
+    """A unit of each stage that is due, and a step if that completes the decision."""
+    agent, learner, s, key = experiment.agent, run.learner, run.state, run.agent_key
+    ready = run.time < stop
+    for stage in agent.stages:
+        learner = select(ready & stage.needed(learner, s), stage.work(learner, s, key), learner)
+        ready &= ~stage.needed(learner, s)
+    chosen, action = agent.choose(learner, s, key)
+    run = replace(run, learner=select(ready, chosen, learner), action=action)
+    run = experiment.step(run, run.noise(run.time), ready)
+    return experiment.record(run, run.time == experiment.next_checkpoint(run))

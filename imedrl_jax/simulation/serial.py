@@ -1,0 +1,67 @@
+"""The CPU's driver: one replication after another, each a compiled loop with real branches."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+from imedrl_jax.kernels import get, one_function
+from imedrl_jax.simulation.replication import Experiment, Replication
+
+_BLOCK = 256
+"""Steps whose random bits are drawn together."""
+
+
+def advance(
+    experiment: Experiment, axes: Any, runs: Replication, stops: Int[Array, " runs"]
+) -> Replication:
+    """Take each run to its stopping time. `axes` are the experiment's, as for `vmap`."""
+    leaves, structure = jax.tree.flatten(experiment)
+    per_run = [axis is not None for axis in structure.flatten_up_to(axes)]
+
+    def each_in_turn(leaves: list[Array], runs: Replication, stops: Array) -> Replication:
+        def one(i: Array, runs: Replication) -> Replication:
+            own = [get(x, (i,)) if varies else x for x, varies in zip(leaves, per_run, strict=True)]
+            run = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, i, keepdims=False), runs)
+            run = _advance_one(structure.unflatten(own), run, get(stops, (i,)))
+            return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, i, 0), runs, run)
+
+        return lax.fori_loop(0, len(stops), one, runs)
+
+    whole = experiment.agent.compiles_whole
+    return (one_function(each_in_turn) if whole else each_in_turn)(leaves, runs, stops)
+
+
+def _advance_one(experiment: Experiment, run: Replication, stop: Array) -> Replication:
+    agent = experiment.agent
+
+    def decide(run: Replication) -> Replication:
+        learner, action = agent.act(run.learner, run.state, run.agent_key)
+        return replace(run, learner=learner, action=action, decided=jnp.bool(True))
+
+    def at_checkpoint(run: Replication) -> Array:
+        return run.time == experiment.next_checkpoint(run)
+
+    def block(run: Replication) -> Replication:
+        first, end = run.time, jnp.minimum(run.time + _BLOCK, stop)
+        noise = jax.vmap(run.noise)(first + jnp.arange(_BLOCK, dtype=jnp.int32))
+
+        def step(run: Replication) -> Replication:
+            run = experiment.step(run, get(noise, (run.time - first,)))
+            action, decided = agent.recall(run.learner, run.state, run.agent_key)
+            return replace(run, action=action, decided=decided)
+
+        def stretch(run: Replication) -> Replication:
+            """One full decision, then as many steps as the agent's shortcut allows."""
+            # The outer two loops run at most once. XLA would copy the carry for a `cond`.
+            run = lax.while_loop(lambda run: ~run.decided, decide, run)
+            pause = jnp.minimum(end, experiment.next_checkpoint(run))
+            run = lax.while_loop(lambda run: run.decided & (run.time < pause), step, run)
+            return lax.while_loop(at_checkpoint, experiment.record, run)
+
+        return lax.while_loop(lambda run: run.time < end, stretch, run)
+
+    return lax.while_loop(lambda run: run.time < stop, block, run)
