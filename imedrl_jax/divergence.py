@@ -19,6 +19,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from imedrl_jax.errors import InputError, is_concrete
+from imedrl_jax.kernels import dot, larger
 
 Scalar = Float[Array, ""]
 
@@ -49,8 +50,8 @@ def evaluate(
     # Near 1, `ratio` has lost the last digits of `lift`: restore them to first order.
     log = jnp.log(ratio) + jnp.where(ratio > 0.5, (lift - (ratio - 1)) * inverse, 0)
     score = below_threshold * inverse
-    terms = jnp.stack([log, score, score * score, jnp.maximum(lift, 0)])
-    return Dual(*jnp.dot(terms, weights, precision="highest"))
+    terms = jnp.stack([log, score, score * score, larger(lift, 0)])
+    return Dual(*dot(terms, weights))
 
 
 def improve(dual: Dual, odds: Scalar, max_odds: ArrayLike = MAX_ODDS) -> Scalar:
@@ -108,7 +109,7 @@ def _kinf(values: Array, weights: Array, threshold: Array, upper: Array) -> Arra
     values = jnp.where(weights > 0, values, threshold)
     valid = jnp.all((weights == 0) | ((weights > 0) & (values <= upper))) & (weights.sum() > 0)
     weights = weights / weights.sum()
-    gap = jnp.dot(threshold - values, weights, precision="highest")
+    gap = dot(threshold - values, weights)
     regular = (gap > 0) & (threshold < upper) & jnp.isfinite(upper)
     headroom = jnp.where(regular, upper - threshold, 1)
     law = (

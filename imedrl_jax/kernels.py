@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 T = TypeVar("T")
 Index = tuple[ArrayLike | slice, ...]
@@ -28,7 +28,7 @@ def _corner(array: Array, index: Index) -> tuple[list[Array], list[int], list[in
     """Start and shape of the window that `index` selects, and the axes that it drops."""
     full = (*index, *[slice(None)] * (array.ndim - len(index)))
     dropped = [axis for axis, i in enumerate(full) if not isinstance(i, slice)]
-    start = [lax.convert_element_type(0 if isinstance(i, slice) else i, np.int32) for i in full]
+    start = [lax.convert_element_type(0 if isinstance(i, slice) else i, np.uint32) for i in full]
     return start, [1 if axis in dropped else n for axis, n in enumerate(array.shape)], dropped
 
 
@@ -55,6 +55,43 @@ def select(when: ArrayLike, new: T, old: T) -> T:
     return jax.tree.map(lambda x, y: x if x is y else jnp.where(when, x, y), new, old)
 
 
+def larger(x: ArrayLike, y: ArrayLike) -> Array:
+    """`jnp.maximum` in one instruction instead of five: a NaN in `x` does not propagate."""
+    return jnp.where(jnp.greater(x, y), x, y)
+
+
+def smaller(x: ArrayLike, y: ArrayLike) -> Array:
+    """`jnp.minimum`, likewise."""
+    return jnp.where(jnp.less(x, y), x, y)
+
+
+def greatest(values: Float[Array, " n"]) -> Float[Array, ""]:
+    """`values.max()`, likewise."""
+    return lax.reduce(values, np.array(-np.inf, values.dtype), lambda x, y: lax.select(lax.gt(x, y), x, y), (0,))
+
+
+def least(values: Float[Array, " n"]) -> Float[Array, ""]:
+    """`values.min()`, likewise."""
+    return lax.reduce(values, np.array(np.inf, values.dtype), lambda x, y: lax.select(lax.lt(x, y), x, y), (0,))
+
+
+def position_of_least(values: Float[Array, " n"]) -> Int[Array, ""]:
+    """`values.argmin()`, likewise, except that it is n if no value is below ∞."""
+
+    def lesser(x: tuple[Array, Array], y: tuple[Array, Array]) -> tuple[Array, Array]:
+        takes = lax.lt(y[0], x[0]) | (lax.eq(y[0], x[0]) & lax.lt(y[1], x[1]))
+        return lax.select(takes, y[0], x[0]), lax.select(takes, y[1], x[1])
+
+    size = np.int32(len(values))
+    positions = jnp.where(values < np.inf, jnp.arange(size, dtype=jnp.int32), size)
+    return lax.reduce((values, positions), (np.array(np.inf, values.dtype), size), lesser, (0,))[1]
+
+
+def first(mask: Bool[Array, " n"]) -> Int[Array, ""]:
+    """The position of the first entry that is set, or n if none is."""
+    return jnp.where(mask, jnp.arange(len(mask), dtype=jnp.int32), len(mask)).min()
+
+
 def totals(*arrays: Array) -> tuple[Array, ...]:
     """The sum of each array, in one pass."""
     zeros = tuple(np.zeros((), array.dtype) for array in arrays)
@@ -65,7 +102,7 @@ def totals(*arrays: Array) -> tuple[Array, ...]:
 def extremes(values: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """The least and the greatest value."""
     if len(values) <= 8:
-        return values.min(), values.max()
+        return least(values), greatest(values)
     # Integer reductions vectorise, and floats order as their sign-and-magnitude bits do.
     integers = np.iinfo(f"int{8 * values.dtype.itemsize}")
 
@@ -73,23 +110,31 @@ def extremes(values: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array,
         return bits ^ ((bits >> (integers.bits - 1)) & integers.max)
 
     ranks = flip(lax.bitcast_convert_type(values, integers.dtype))
-    least, greatest = lax.reduce(
+    low, high = lax.reduce(
         (ranks, ranks),
         (integers.dtype.type(integers.max), integers.dtype.type(integers.min)),
         lambda x, y: (lax.min(x[0], y[0]), lax.max(x[1], y[1])),
         (0,),
     )
     return (
-        lax.bitcast_convert_type(flip(least), values.dtype),
-        lax.bitcast_convert_type(flip(greatest), values.dtype),
+        lax.bitcast_convert_type(flip(low), values.dtype),
+        lax.bitcast_convert_type(flip(high), values.dtype),
     )
 
 
 def greatest_row(rows: Float[Array, "m n"]) -> Float[Array, " n"]:
     """`rows.max(axis=0)`, by folding the rows in half."""
     while (m := len(rows)) > 1:
-        rows = jnp.maximum(rows[: (m + 1) // 2], rows[m // 2 :])
+        rows = larger(rows[: (m + 1) // 2], rows[m // 2 :])
     return rows[0]
+
+
+def padded(values: Float[Array, " n"]) -> Float[Array, " m"]:
+    """`values`, and zeros up to a length at which a loop has no scalar remainder."""
+    if len(values) <= 8:
+        return values
+    size = max(SHORT_LOOP, -(-len(values) // 16) * 16)
+    return lax.dynamic_update_slice(jnp.zeros(size, values.dtype), values, (0,))
 
 
 def unless_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callable[..., T]:
@@ -108,16 +153,18 @@ def unless_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callab
     return function
 
 
-def _dense_product(vector: Float[Array, " m"], matrix: Float[Array, "m n"]) -> Float[Array, " n"]:
-    return jnp.dot(vector, matrix, precision="highest")
+def dot(x: Array, y: Array) -> Array:
+    """`x @ y` at full precision. A GPU must be asked for it; a CPU that is asked runs slower."""
+    exact = functools.partial(jnp.dot, precision="highest")
+    return lax.platform_dependent(x, y, cpu=jnp.dot, default=exact)
 
 
 def _row_by_row(vector: Float[Array, " m"], matrix: Float[Array, "m n"]) -> Float[Array, " n"]:
     size = len(vector)
-    padded = jnp.append(vector, 1)
+    guarded = jnp.append(vector, 1)
 
     def next_nonzero(row: Array) -> Array:
-        return lax.while_loop(lambda i: get(padded, (i,)) == 0, lambda i: i + 1, row)
+        return lax.while_loop(lambda i: get(guarded, (i,)) == 0, lambda i: i + 1, row)
 
     def add_row(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         row, total = carry
@@ -130,8 +177,8 @@ def _row_by_row(vector: Float[Array, " m"], matrix: Float[Array, "m n"]) -> Floa
 def sparse_product(vector: Float[Array, " m"], matrix: Float[Array, "m n"]) -> Float[Array, " n"]:
     """`vector @ matrix`, for a vector that is mostly zeros."""
     if len(vector) <= SHORT_LOOP:
-        return _dense_product(vector, matrix)
-    return unless_batched(_row_by_row, _dense_product)(vector, matrix)
+        return dot(vector, matrix)
+    return unless_batched(_row_by_row, dot)(vector, matrix)
 
 
 def one_function(function: Callable[..., T]) -> Callable[..., T]:

@@ -31,7 +31,7 @@ def draw(thresholds: UInt32[Array, "*batch n"], row: Index, bits: ArrayLike) -> 
     """An outcome of the law `thresholds[row]`, from one random word."""
     point = jnp.right_shift(bits, 1)
     outcome, remaining = jnp.int32(0), thresholds.shape[-1]
-    if remaining <= 8:
+    if remaining <= 16:
         return (get(thresholds, row)[:-1] <= point).sum(dtype=jnp.int32)
     while remaining > 1:
         half = remaining // 2

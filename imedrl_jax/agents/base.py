@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
+from imedrl_jax.kernels import first
 from imedrl_jax.mdp import Task, Transition
 
 State = TypeVar("State")
@@ -90,7 +91,7 @@ def choose_among(candidates: Bool[Array, " A"], key: Array) -> Int[Array, ""]:
     """A uniformly random candidate. Random bits are drawn only if there is a choice."""
 
     def at_random() -> Array:
-        lots = jax.random.bits(key, candidates.shape, jnp.uint32) | 1
-        return lax.argmax(jnp.where(candidates, lots, 0), 0, jnp.int32)
+        lots = jnp.where(candidates, jax.random.bits(key, candidates.shape, jnp.uint32) | 1, 0)
+        return first(lots == lots.max())
 
-    return lax.cond(candidates.sum() > 1, at_random, lambda: lax.argmax(candidates, 0, jnp.int32))
+    return lax.cond(candidates.sum() > 1, at_random, lambda: first(candidates))

@@ -1,4 +1,4 @@
-"""Lower bounds on each pair's K that stay true while the run goes on.
+"""Bounds on each pair's K and log N that stay true while the run goes on.
 
 Let D be the dual's value at a feasible x = λ/(B − γ), computed when the pair's gap γ − φ was Δ₀.
 Until the pair is played again, whatever happens to the threshold and to the bias,
@@ -6,22 +6,23 @@ Until the pair is played again, whatever happens to the threshold and to the bia
     K ≥ D + x·(Δ − Δ₀) − U·(tilt + U),    U = x·span(b − b₀),
 
 where Δ is the present gap and b − b₀ the bias's move since. docs/imed-rl.md has the proof.
+log N lies between its last computed value and the tangent there.
 """
 
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 from jax.tree_util import register_dataclass
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax.divergence import Dual
-from imedrl_jax.kernels import extremes, get, put
+from imedrl_jax.kernels import extremes, get, larger, put
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class Certificates:
-    """The terms of that bound, for every pair."""
+    """The terms of those bounds, for every pair."""
 
     intercept: Float[Array, "*batch A S"]
     """D − x·Δ₀, or −∞ where nothing is known."""
@@ -29,11 +30,36 @@ class Certificates:
     tilt: Float[Array, "*batch A S"]
     drift: Float[Array, "*batch A S"]
     """At least span(b − b₀)."""
+    logged_visits: Int[Array, "*batch A S"]
+    log_visits: Float[Array, "*batch A S"]
+    """The logarithm of `logged_visits`; ∞ for an unavailable action."""
 
     @classmethod
-    def none(cls, num_actions: int, num_states: int) -> "Certificates":
-        zeros = jnp.zeros((num_actions, num_states))
-        return cls(intercept=zeros - jnp.inf, slope=zeros, tilt=zeros, drift=zeros)
+    def none(cls, available: Bool[Array, "A S"]) -> "Certificates":
+        zeros = jnp.zeros(available.shape)
+        return cls(
+            intercept=zeros - jnp.inf,
+            slope=zeros,
+            tilt=zeros,
+            drift=zeros,
+            logged_visits=zeros.astype(jnp.int32),
+            log_visits=zeros + jnp.where(available, -jnp.inf, jnp.inf),
+        )
+
+    def with_exact_logs(self, s: Array, visits: Int[Array, " A"]) -> "Certificates":
+        """Bring log N up to date for the actions of `s`."""
+        state = slice(None), s
+        logs = jnp.where(visits > 0, jnp.log(visits.astype(float)), get(self.log_visits, state))
+        return replace(
+            self,
+            logged_visits=put(self.logged_visits, state, visits),
+            log_visits=put(self.log_visits, state, logs),
+        )
+
+    def log_ceiling(self, s: Array, a: Array, visits: Array) -> Float[Array, ""]:
+        """An upper bound on log(visits), without the cost of a logarithm; NaN if none is known."""
+        logged = get(self.logged_visits, (a, s))
+        return get(self.log_visits, (a, s)) + (visits - logged).astype(float) / logged
 
     def lower_bounds(self, s: Array, gaps: Float[Array, " A"]) -> Float[Array, " A"]:
         """A lower bound on K for each action of `s`."""
@@ -41,11 +67,12 @@ class Certificates:
         slope = get(self.slope, state)
         drift = slope * get(self.drift, state)
         bound = get(self.intercept, state) + slope * gaps - drift * (get(self.tilt, state) + drift)
-        return jnp.where(bound > 0, bound, 0)
+        return larger(bound, 0)
 
     def issue(self, s: Array, a: Array, dual: Dual, x: Array, gap: Array) -> "Certificates":
         """Record a fresh evaluation of a pair's dual."""
-        return Certificates(
+        return replace(
+            self,
             intercept=put(self.intercept, (a, s), dual.value - x * gap),
             slope=put(self.slope, (a, s), x),
             tilt=put(self.tilt, (a, s), dual.tilt),

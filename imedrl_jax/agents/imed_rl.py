@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -17,30 +18,16 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from imedrl_jax import divergence
 from imedrl_jax.agents.base import Stage, StagedAgent, choose_among, finish
 from imedrl_jax.agents.certificates import Certificates
+from imedrl_jax.agents.contest import NOWHERE, Contest, tie_tolerance
 from imedrl_jax.agents.model import EmpiricalModel
 from imedrl_jax.agents.priors import UniformPrior
 from imedrl_jax.errors import InputError, is_concrete, whole_number
-from imedrl_jax.kernels import get, put, select
+from imedrl_jax.kernels import Index, get, larger, put, select, smaller
 from imedrl_jax.mdp import Task, Transition
 
 _ALL = slice(None)
-
-
-def tie_tolerance(dtype: jnp.dtype) -> float:
-    """Indexes closer than this are tied."""
-    return 1e-9 if dtype == jnp.float64 else 1e-4
-
-
-@register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class Decision:
-    """How far the comparison of one state's actions has got."""
-
-    state: Int[Array, "*batch"]
-    """The state in question, or −1 if none is."""
-    slack: Float[Array, "*batch A"]
-    """How far K may lie above its certificate; ∞ until the dual has been evaluated."""
-    evaluations: Int[Array, "*batch"]
+_TOLERANCES = np.minimum(1e-3, 0.1 / np.sqrt(2.0 ** np.arange(31, -1, -1)))
+"""By the number of leading zeros of the time."""
 
 
 @register_dataclass
@@ -50,7 +37,7 @@ class IMEDRLState:
     certificates: Certificates
     odds: Float[Array, "*batch A S"]
     """Where each pair's dual is to be evaluated next."""
-    decision: Decision
+    contest: Contest
     last_actions: Int[Array, "*batch S"]
     steps: Int[Array, "*batch"]
     limit_hits: Int[Array, "*batch"]
@@ -95,9 +82,9 @@ class IMEDRL(StagedAgent[IMEDRLState]):
         S, A = task.num_states, task.num_actions
         return IMEDRLState(
             model=EmpiricalModel.start(task, self.prior, self.reward_capacity),
-            certificates=Certificates.none(A, S),
+            certificates=Certificates.none(task.available.T),
             odds=jnp.zeros((A, S)),
-            decision=Decision(state=jnp.int32(-1), slack=jnp.zeros(A), evaluations=jnp.int32(0)),
+            contest=Contest.between(jnp.int32(NOWHERE), jnp.zeros(A), jnp.zeros(A)),
             last_actions=jnp.zeros(S, jnp.int32),
             steps=jnp.int32(0),
             limit_hits=jnp.int32(0),
@@ -109,30 +96,36 @@ class IMEDRL(StagedAgent[IMEDRLState]):
     def stages(self) -> tuple[Stage, ...]:
         return (
             Stage(self._needs_sweep, self._sweep),
-            Stage(lambda state, s: self._in_doubt(state, s)[0].any(), self._narrow),
+            Stage(lambda state, s: state.contest.state != s, self._open),
+            Stage(lambda state, s: state.contest.undecided, self._narrow),
         )
 
     def choose(self, state: IMEDRLState, s: Array, key: Array) -> tuple[IMEDRLState, Array]:
-        return state, choose_among(_contenders(*self._index_bounds(state, s)), key)
+        return state, choose_among(state.contest.contenders, key)
 
     def recall(self, state: IMEDRLState, s: Array, key: Array) -> tuple[Array, Array]:
-        action = get(state.last_actions, (s,))
-        lower, upper = self._index_bounds(state, s)
-        clear = lower > get(upper, (action,)) + tie_tolerance(lower.dtype)
-        alone = jnp.all(clear | (jnp.arange(len(lower)) == action))
-        return action, alone & ~self._is_stale(state)
+        """The last action played in `s`, if it is the best and certificates rule out the rest."""
+        if not self.certificates:
+            return super().recall(state, s, key)
+        model, action = state.model, get(state.last_actions, (s,))
+        advantages = model.plan.advantages
+        gaps = get(advantages, (action, s)) - get(advantages, (_ALL, s))
+        lower = self._index(state, (_ALL, s), gaps, state.certificates.lower_bounds(s, gaps))
+        own = state.certificates.log_ceiling(s, action, get(model.seen.visits, (action, s)))
+        own += tie_tolerance(gaps.dtype)
+        beaten = ((gaps >= 0) & (lower > own)) | (jnp.arange(len(gaps)) == action)
+        return action, beaten.all() & ~self._is_stale(state)
 
     def update(
         self, state: IMEDRLState, transition: Transition, when: ArrayLike = True
     ) -> IMEDRLState:
         s, a = transition.state, transition.action
-        reward = jnp.minimum((transition.reward - state.reward_top) / state.reward_scale, 0)
-        closed = replace(state.decision, state=jnp.int32(-1), evaluations=jnp.int32(0))
+        reward = smaller((transition.reward - state.reward_top) / state.reward_scale, 0)
         return replace(
             state,
             model=state.model.add(self.prior, replace(transition, reward=reward), when),
             certificates=state.certificates.revoke(s, a, when),
-            decision=select(when, closed, state.decision),
+            contest=select(when, replace(state.contest, state=jnp.int32(NOWHERE)), state.contest),
             last_actions=put(state.last_actions, (s,), a, when),
             steps=state.steps + jnp.asarray(when, jnp.int32),
         )
@@ -141,15 +134,7 @@ class IMEDRL(StagedAgent[IMEDRLState]):
         """The indexes of the actions of `s`: −∞ if never played, ∞ if unavailable."""
         s = jnp.asarray(s, jnp.int32)
         state = finish(Stage(lambda x, _: self._may_sweep(x), self._sweep), state, s, None)
-
-        def unsolved(state: IMEDRLState, s: Array) -> Array:
-            return _unresolved(*self._index_bounds(state, s), state.decision)
-
-        def narrow(state: IMEDRLState, s: Array, _: None) -> IMEDRLState:
-            return self._evaluate(state, s, lax.argmax(unsolved(state, s), 0, jnp.int32))
-
-        state = finish(Stage(lambda x, s: unsolved(x, s).any(), narrow), state, s, None)
-        return self._index_bounds(state, s)[0]
+        return finish(self.stages[-1], self._open(state, s, exhaustive=True), s, None).contest.lower
 
     def planner_limit_hits(self, state: IMEDRLState) -> Array:
         return state.limit_hits
@@ -158,8 +143,7 @@ class IMEDRL(StagedAgent[IMEDRLState]):
 
     def _tolerance(self, state: IMEDRLState) -> Array:
         """min(1e-3, 0.1/√t), with t rounded down to a power of two."""
-        power_of_two = jnp.int32(1) << (31 - lax.clz(state.steps + 1))
-        return jnp.minimum(1e-3, 0.1 / jnp.sqrt(power_of_two.astype(float)))
+        return get(jnp.asarray(_TOLERANCES), (lax.clz(state.steps + 1),))
 
     def _is_stale(self, state: IMEDRLState) -> Array:
         return state.model.plan.exceeds(self._tolerance(state))
@@ -169,7 +153,9 @@ class IMEDRL(StagedAgent[IMEDRLState]):
 
     def _needs_sweep(self, state: IMEDRLState, s: Array) -> Array:
         # An unplayed action has the least index whatever the bias is.
-        return self._may_sweep(state) & (get(state.model.log_visits, (_ALL, s)) >= 0).all()
+        unavailable = get(state.model.plan.advantages, (_ALL, s)) == -jnp.inf
+        played = get(state.model.seen.visits, (_ALL, s)) > 0
+        return self._may_sweep(state) & (played | unavailable).all()
 
     def _sweep(self, state: IMEDRLState, s: Array, key: Array | None) -> IMEDRLState:
         state = self._improve_bias(state)
@@ -182,67 +168,46 @@ class IMEDRL(StagedAgent[IMEDRLState]):
 
     # Second stage: the indexes.
 
-    def _index(self, state: IMEDRLState, s: Array, gaps: Array, kinf: Array) -> Array:
-        """The indexes of the played actions of `s`. They must increase with `kinf`."""
-        model = state.model
-        return get(model.seen.visits, (_ALL, s)) * kinf + get(model.log_visits, (_ALL, s))
+    def _index(self, state: IMEDRLState, pairs: Index, gaps: Array, kinf: Array) -> Array:
+        """The indexes of played pairs, given as (action, state). They increase with `kinf`."""
+        return get(state.model.seen.visits, pairs) * kinf + get(state.certificates.log_visits, pairs)
 
     def _max_odds(self, state: IMEDRLState, headroom: Array) -> ArrayLike:
         """The end of the dual's range."""
         return divergence.MAX_ODDS
 
-    def _index_bounds(self, state: IMEDRLState, s: Array) -> tuple[Array, Array]:
-        """Lower and upper bounds on the indexes of `s`, in O(A)."""
+    def _open(
+        self, state: IMEDRLState, s: Array, key: Array | None = None, exhaustive: bool = False
+    ) -> IMEDRLState:
+        """Enclose the indexes of `s` in intervals, in O(A)."""
+        visits = get(state.model.seen.visits, (_ALL, s))
+        state = replace(state, certificates=state.certificates.with_exact_logs(s, visits))
         gaps, headroom = state.model.gaps(self.prior, s)
-        slack = jnp.where(state.decision.state == s, state.decision.slack, jnp.inf)
-        lower = state.certificates.lower_bounds(s, gaps)
-        if not self.certificates:
-            lower = jnp.where(slack < jnp.inf, lower, 0)
-        lower = jnp.where(headroom > 0, lower, jnp.inf)
+        certified = state.certificates.lower_bounds(s, gaps) if self.certificates else 0
         # By Jensen's inequality, K ≤ log(1 + gap/headroom) ≤ gap/headroom.
-        upper = jnp.where(gaps > 0, jnp.minimum(lower + slack, gaps / headroom), 0)
-        log_visits = get(state.model.log_visits, (_ALL, s))
-        played = jnp.isfinite(log_visits)
-        return (
-            jnp.where(played, self._index(state, s, gaps, jnp.minimum(lower, upper)), log_visits),
-            jnp.where(played, self._index(state, s, gaps, upper), log_visits),
+        upper = jnp.where(gaps > 0, gaps / headroom, 0)
+        lower = jnp.where(headroom > 0, smaller(certified, upper), upper)
+        infinities = get(state.certificates.log_visits, (_ALL, s))
+        lower, upper = (
+            jnp.where(visits > 0, self._index(state, (_ALL, s), gaps, kinf), infinities)
+            for kinf in (lower, upper)
         )
+        return replace(state, contest=Contest.between(s, lower, upper, exhaustive))
 
-    def _in_doubt(self, state: IMEDRLState, s: Array) -> tuple[Array, Array]:
-        """The actions whose intervals are too wide to decide, and all the lower bounds."""
-        lower, upper = self._index_bounds(state, s)
-        contenders = _contenders(lower, upper)
-        return contenders & (contenders.sum() > 1) & _unresolved(lower, upper, state.decision), lower
-
-    def _narrow(self, state: IMEDRLState, s: Array, key: Array) -> IMEDRLState:
-        doubtful, lower = self._in_doubt(state, s)
-        return self._evaluate(state, s, lax.argmin(jnp.where(doubtful, lower, jnp.inf), 0, jnp.int32))
-
-    def _evaluate(self, state: IMEDRLState, s: Array, a: Array) -> IMEDRLState:
-        """Take one Newton step on a pair's dual."""
+    def _narrow(self, state: IMEDRLState, s: Array, key: Array | None) -> IMEDRLState:
+        """Take one Newton step on the dual of the action in doubt."""
+        a = state.contest.doubtful
         gap, headroom = (get(x, (a,)) for x in state.model.gaps(self.prior, s))
         max_odds = self._max_odds(state, headroom)
-        odds = jnp.minimum(get(state.odds, (a, s)), max_odds)
+        odds = smaller(get(state.odds, (a, s)), max_odds)
         dual = state.model.dual(self.prior, s, a, headroom, odds)
-        # A certificate is never below 0, which takes up part of the slack.
-        slack = jnp.maximum(divergence.slack(dual, odds, max_odds) + jnp.minimum(dual.value, 0), 0)
-        earlier = jnp.where(state.decision.state == s, state.decision.slack, jnp.inf)
+        lower, upper = (
+            self._index(state, (a, s), gap, larger(kinf, 0))
+            for kinf in (dual.value, dual.value + divergence.slack(dual, odds, max_odds))
+        )
         return replace(
             state,
             certificates=state.certificates.issue(s, a, dual, odds / (1 + odds) / headroom, gap),
             odds=put(state.odds, (a, s), divergence.improve(dual, odds, max_odds)),
-            decision=Decision(
-                state=s, slack=put(earlier, (a,), slack), evaluations=state.decision.evaluations + 1
-            ),
+            contest=state.contest.narrowed(lower, upper),
         )
-
-
-def _contenders(lower: Float[Array, " A"], upper: Float[Array, " A"]) -> Bool[Array, " A"]:
-    """The actions that may have the least index, or tie with it."""
-    return lower <= upper.min() + tie_tolerance(lower.dtype)
-
-
-def _unresolved(lower: Array, upper: Array, decision: Decision) -> Bool[Array, " A"]:
-    """The actions whose index is not yet known to well within the tie tolerance."""
-    patient = decision.evaluations < divergence.MAX_NEWTON_STEPS * len(lower)
-    return patient & (upper > lower + tie_tolerance(lower.dtype) / 16)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike
 from imedrl_jax.agents.imed_rl import IMEDRL, IMEDRLState
 from imedrl_jax.agents.priors import UniformPrior
 from imedrl_jax.errors import InputError
-from imedrl_jax.kernels import extremes, get
+from imedrl_jax.kernels import Index, extremes, get
 from imedrl_jax.mdp import Task
 
 
@@ -47,12 +47,11 @@ class IMEDRL2022(IMEDRL):
         plan = replace(model.plan, residual_low=jnp.zeros_like(largest), residual_high=largest)
         return replace(state, model=replace(model, plan=plan))
 
-    def _index(self, state: IMEDRLState, s: Array, gaps: Array, kinf: Array) -> Array:
-        model, actions = state.model, (slice(None), s)
+    def _index(self, state: IMEDRLState, pairs: Index, gaps: Array, kinf: Array) -> Array:
         inflated = kinf + jnp.log(_bound(state))
-        index = get(model.seen.visits, actions) * inflated + jnp.log(inflated)
+        index = get(state.model.seen.visits, pairs) * inflated + jnp.log(inflated)
         best = gaps <= (1e-12 if gaps.dtype == jnp.float64 else 1e-7)
-        return jnp.where(best, get(model.log_visits, actions), index)
+        return jnp.where(best, get(state.certificates.log_visits, pairs), index)
 
     def _max_odds(self, state: IMEDRLState, headroom: Array) -> ArrayLike:
         """The code stops its variable B·x at 0.01 short of B/(B − γ)."""

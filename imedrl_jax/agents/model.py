@@ -8,18 +8,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import register_dataclass
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from imedrl_jax.agents.observations import Observations
 from imedrl_jax.agents.priors import UniformPrior
 from imedrl_jax.divergence import Dual, evaluate
-from imedrl_jax.kernels import get, put, sparse_product, unless_batched
+from imedrl_jax.kernels import get, greatest, padded, put, sparse_product, unless_batched
 from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.planning.sweeps import DAMPING, Plan
 
 _ALL = slice(None)
+_SKELETON_STEPS = np.exp(np.sqrt(np.arange(463))).clip(max=2**31 - 1).astype(np.int32)
+"""Entry k is the greatest n with log² n ≤ k. One more visit raises log² n by less than 1."""
 
 
 @register_dataclass
@@ -28,10 +31,7 @@ class EmpiricalModel:
     """Its plan's advantages are always those of the present estimates, under the plan's bias."""
 
     seen: Observations
-    mean_rewards: Float[Array, "*batch A S"]
-    log_visits: Float[Array, "*batch A S"]
-    """∞ for an unavailable action."""
-    skeleton_visits: Float[Array, "*batch S"]
+    skeleton_visits: Int[Array, "*batch S"]
     """The visits that put an action in the skeleton: log² of the state's greatest (Eq. 12)."""
     plan: Plan
 
@@ -41,9 +41,7 @@ class EmpiricalModel:
         rewards = jnp.zeros(available.shape) - prior.reward_shortfall
         return cls(
             seen=Observations.none(task, capacity),
-            mean_rewards=rewards,
-            log_visits=jnp.where(available, -jnp.inf, jnp.inf).astype(rewards.dtype),
-            skeleton_visits=zeros,
+            skeleton_visits=jnp.zeros(task.num_states, jnp.int32),
             plan=Plan.start(zeros, jnp.where(available, rewards, -jnp.inf), available),
         )
 
@@ -52,28 +50,31 @@ class EmpiricalModel:
         s, pair, plan = transition.state, (transition.action, transition.state), self.plan
         seen = self.seen.add(transition, when)
         visits = get(seen.visits, pair).astype(float)
-        reward_rate, successor_rate = (1 / (visits + weight) for weight in prior.weights)
+        reward_weight, successor_weight = prior.weights
 
-        mean, advantage = get(self.mean_rewards, pair), get(plan.advantages, pair)
+        def imbalance() -> Array:
+            """What is missing from the update below if the reward has a weight of its own."""
+            values, counts = get(seen.reward_values, pair[::-1]), get(seen.reward_counts, pair[::-1])
+            earlier = (values * counts).sum() - transition.reward
+            mean = (earlier - reward_weight * prior.reward_shortfall) / (visits - 1 + reward_weight)
+            rates = 1 / (visits + reward_weight) - 1 / (visits + successor_weight)
+            return (transition.reward - mean) * rates
+
+        advantage = get(plan.advantages, pair)
         climb = get(plan.bias, (transition.next_state,)) - get(plan.bias, (s,))
         surprise = (transition.reward - plan.gain) + climb - advantage
-        # The second term is 0 unless the prior's two weights differ.
-        advantage += surprise * successor_rate + (transition.reward - mean) * (
-            reward_rate - successor_rate
+        advantage += surprise / (visits + successor_weight) + lax.cond(
+            reward_weight == successor_weight, lambda: jnp.zeros_like(visits), imbalance
         )
         advantages = put(plan.advantages, pair, advantage, when)
 
-        log_visits = put(self.log_visits, pair, jnp.log(visits), when)
-        needed = jnp.maximum(get(self.skeleton_visits, (s,)), get(log_visits, pair) ** 2)
+        needed = get(self.skeleton_visits, (s,))
+        needed += get(seen.visits, pair) > get(jnp.asarray(_SKELETON_STEPS), (needed,))
         skeleton_visits = put(self.skeleton_visits, (s,), needed, when)
         in_skeleton = get(seen.visits, (_ALL, s)) >= get(skeleton_visits, (s,))
-        residual = jnp.where(in_skeleton, get(advantages, (_ALL, s)), -jnp.inf).max()
+        residual = greatest(jnp.where(in_skeleton, get(advantages, (_ALL, s)), -jnp.inf))
         return EmpiricalModel(
             seen=seen,
-            mean_rewards=put(
-                self.mean_rewards, pair, mean + (transition.reward - mean) * reward_rate, when
-            ),
-            log_visits=log_visits,
             skeleton_visits=skeleton_visits,
             plan=replace(plan, advantages=advantages).with_residual(s, residual, when),
         )
@@ -100,7 +101,7 @@ class EmpiricalModel:
         """
         plan = self.plan
         advantages = get(plan.advantages, (_ALL, s))
-        best = advantages.max()
+        best = greatest(advantages)
         headroom = prior.best_bias(plan, s) - get(plan.bias, (s,)) - (plan.gain + best)
         headroom = jnp.where(headroom > 4 * jnp.finfo(best.dtype).eps, headroom, 0)
         return best - advantages, jnp.broadcast_to(headroom, advantages.shape)
@@ -112,7 +113,7 @@ class EmpiricalModel:
         reward_weight, successor_weight = prior.weights
         successors = get(seen.successors, (s, a)) + successor_weight * prior.successors(plan, s, a)
         best_biases = jnp.broadcast_to(prior.best_bias(plan, s), seen.visits.shape[:1])
-        threshold = plan.gain + get(plan.advantages, (_ALL, s)).max()  # γ − b(s)
+        threshold = plan.gain + greatest(get(plan.advantages, (_ALL, s)))  # γ − b(s)
         reward_counts = jnp.append(reward_weight, get(seen.reward_counts, (s, a)))
         law = _ProductLaw(
             rewards=jnp.append(-prior.reward_shortfall, get(seen.reward_values, (s, a))) / headroom,
@@ -146,6 +147,12 @@ def _over_all_slots(law: _ProductLaw, odds: Array) -> Dual:
 
 
 def _over_seen_rewards(law: _ProductLaw, odds: Array) -> Dual:
+    law = law._replace(
+        below_threshold=padded(law.below_threshold),
+        below_bound=padded(law.below_bound),
+        successor_weights=padded(law.successor_weights),
+    )
+
     def add(slot: Array, total: Dual) -> Dual:
         reward, weight = get(law.rewards, (slot,)), get(law.reward_weights, (slot,))
         return jax.tree.map(jnp.add, total, _given_reward(law, odds, reward, weight))

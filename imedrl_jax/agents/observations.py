@@ -7,7 +7,7 @@ from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from imedrl_jax.kernels import get, put
+from imedrl_jax.kernels import get, position_of_least, put
 from imedrl_jax.mdp import Task, Transition
 
 
@@ -57,7 +57,10 @@ class Observations:
 
     def _slot(self, s: Array, a: Array, reward: Array) -> Int[Array, ""]:
         """The slot that holds `reward`, else the first empty one, else the nearest."""
-        distances = jnp.abs(get(self.reward_values, (s, a)) - reward)
-        in_use = get(self.reward_counts, (s, a)) > 0
-        distances = jnp.where(in_use, distances, jnp.finfo(reward.dtype).tiny)
-        return lax.argmin(distances, 0, jnp.int32)
+
+        def search() -> Array:
+            values, counts = get(self.reward_values, (s, a)), get(self.reward_counts, (s, a))
+            empty = jnp.finfo(reward.dtype).tiny
+            return position_of_least(jnp.where(counts > 0, jnp.abs(values - reward), empty))
+
+        return lax.cond(get(self.reward_values, (s, a, 0)) == reward, lambda: jnp.int32(0), search)

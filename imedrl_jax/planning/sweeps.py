@@ -18,7 +18,7 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.kernels import extremes, greatest_row, put, select, sparse_product
+from imedrl_jax.kernels import extremes, greatest_row, larger, put, select, smaller, sparse_product
 from imedrl_jax.mdp import MDP
 from imedrl_jax.planning.solution import Solution
 
@@ -74,7 +74,7 @@ class Plan:
     def exceeds(self, tolerance: ArrayLike) -> Bool[Array, ""]:
         """Whether the residuals' span may be above `tolerance`, and above rounding error."""
         rounding = 8 * jnp.finfo(self.bias.dtype).eps * (self.bias_high - self.bias_low)
-        return self.residual_high - self.residual_low > jnp.maximum(tolerance, rounding)
+        return self.residual_high - self.residual_low > larger(tolerance, rounding)
 
     def sweep(
         self,
@@ -107,8 +107,8 @@ class Plan:
         """Take note, in O(1), that the model changed at one state."""
         widened = replace(
             self,
-            residual_low=jnp.minimum(self.residual_low, residual),
-            residual_high=jnp.maximum(self.residual_high, residual),
+            residual_low=smaller(self.residual_low, residual),
+            residual_high=larger(self.residual_high, residual),
             sweeps=jnp.int32(0),
         )
         return replace(

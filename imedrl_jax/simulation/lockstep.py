@@ -38,5 +38,4 @@ def _tick(experiment: Experiment, run: Replication, stop: Array) -> Replication:
         ready &= ~stage.needed(learner, s)
     chosen, action = agent.choose(learner, s, key)
     run = replace(run, learner=select(ready, chosen, learner), action=action)
-    run = experiment.step(run, run.noise(run.time), ready)
-    return experiment.record(run, run.time == experiment.next_checkpoint(run))
+    return experiment.record(experiment.step(run, run.noise(run.time), ready))

@@ -114,8 +114,9 @@ class Experiment:
     def next_checkpoint(self, run: Replication) -> Int[Array, ""]:
         return get(self.times, (run.recorded,))
 
-    def record(self, run: Replication, when: ArrayLike = True) -> Replication:
-        """Write down both regrets. They come from the counts, so no error accumulates."""
+    def record(self, run: Replication) -> Replication:
+        """At a checkpoint, note both regrets. They come from counts, so no error accumulates."""
+        when = run.time == self.next_checkpoint(run)
         regret, reward_regret = totals(run.counts * self.gaps, run.counts * self.shortfalls)
         return replace(
             run,

@@ -42,9 +42,6 @@ def _advance_one(experiment: Experiment, run: Replication, stop: Array) -> Repli
         learner, action = agent.act(run.learner, run.state, run.agent_key)
         return replace(run, learner=learner, action=action, decided=jnp.bool(True))
 
-    def at_checkpoint(run: Replication) -> Array:
-        return run.time == experiment.next_checkpoint(run)
-
     def block(run: Replication) -> Replication:
         first, end = run.time, jnp.minimum(run.time + _BLOCK, stop)
         noise = jax.vmap(run.noise)(first + jnp.arange(_BLOCK, dtype=jnp.int32))
@@ -54,14 +51,18 @@ def _advance_one(experiment: Experiment, run: Replication, stop: Array) -> Repli
             action, decided = agent.recall(run.learner, run.state, run.agent_key)
             return replace(run, action=action, decided=decided)
 
-        def stretch(run: Replication) -> Replication:
-            """One full decision, then as many steps as the agent's shortcut allows."""
-            # The outer two loops run at most once. XLA would copy the carry for a `cond`.
-            run = lax.while_loop(lambda run: ~run.decided, decide, run)
+        def segment(run: Replication) -> Replication:
+            """The steps up to the next checkpoint, or to the end of the block."""
             pause = jnp.minimum(end, experiment.next_checkpoint(run))
-            run = lax.while_loop(lambda run: run.decided & (run.time < pause), step, run)
-            return lax.while_loop(at_checkpoint, experiment.record, run)
 
-        return lax.while_loop(lambda run: run.time < end, stretch, run)
+            def stretch(run: Replication) -> Replication:
+                """One full decision, then as many steps as the agent's shortcut allows."""
+                # This loop runs at most once. For a `cond`, XLA would copy the carry.
+                run = lax.while_loop(lambda run: ~run.decided, decide, run)
+                return lax.while_loop(lambda run: run.decided & (run.time < pause), step, run)
+
+            return experiment.record(lax.while_loop(lambda run: run.time < pause, stretch, run))
+
+        return lax.while_loop(lambda run: run.time < end, segment, run)
 
     return lax.while_loop(lambda run: run.time < stop, block, run)
