@@ -2,7 +2,7 @@
 
 import difflib
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -20,6 +20,11 @@ def is_concrete(*trees: Any) -> bool:
 
 
 def look_up(name: str, choices: Mapping[str, T], kind: str) -> T:
+    """The entry for `canonical_name(name)`."""
+    return choices[canonical_name(name, choices, kind)]
+
+
+def canonical_name(name: str, choices: Collection[str], kind: str) -> str:
     """Find `name`, whatever its letter case and separators, or suggest what was meant."""
 
     def plain(text: str) -> str:
@@ -27,7 +32,7 @@ def look_up(name: str, choices: Mapping[str, T], kind: str) -> T:
 
     names = {plain(choice): choice for choice in choices}
     if plain(name) in names:
-        return choices[names[plain(name)]]
+        return names[plain(name)]
     close = difflib.get_close_matches(plain(name), names, n=1)
     hint = f" Did you mean {names[close[0]]!r}?" if close else ""
     raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")

@@ -67,12 +67,16 @@ def smaller(x: ArrayLike, y: ArrayLike) -> Array:
 
 def greatest(values: Float[Array, " n"]) -> Float[Array, ""]:
     """`values.max()`, likewise."""
-    return lax.reduce(values, np.array(-np.inf, values.dtype), lambda x, y: lax.select(lax.gt(x, y), x, y), (0,))
+    return lax.reduce(
+        values, np.array(-np.inf, values.dtype), lambda x, y: lax.select(lax.gt(x, y), x, y), (0,)
+    )
 
 
 def least(values: Float[Array, " n"]) -> Float[Array, ""]:
     """`values.min()`, likewise."""
-    return lax.reduce(values, np.array(np.inf, values.dtype), lambda x, y: lax.select(lax.lt(x, y), x, y), (0,))
+    return lax.reduce(
+        values, np.array(np.inf, values.dtype), lambda x, y: lax.select(lax.lt(x, y), x, y), (0,)
+    )
 
 
 def position_of_least(values: Float[Array, " n"]) -> Int[Array, ""]:
@@ -129,11 +133,15 @@ def greatest_row(rows: Float[Array, "m n"]) -> Float[Array, " n"]:
     return rows[0]
 
 
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
 def padded(values: Float[Array, " n"]) -> Float[Array, " m"]:
     """`values`, and zeros up to a length at which a loop has no scalar remainder."""
     if len(values) <= 8:
         return values
-    size = max(SHORT_LOOP, -(-len(values) // 16) * 16)
+    size = max(SHORT_LOOP, round_up(len(values), 16))
     return lax.dynamic_update_slice(jnp.zeros(size, values.dtype), values, (0,))
 
 

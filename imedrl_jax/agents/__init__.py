@@ -7,7 +7,7 @@ from imedrl_jax.agents.base import Agent, Stage, StagedAgent
 from imedrl_jax.agents.imed_rl import IMEDRL
 from imedrl_jax.agents.imed_rl_2022 import IMEDRL2022
 from imedrl_jax.agents.priors import UniformPrior
-from imedrl_jax.errors import look_up
+from imedrl_jax.errors import canonical_name, look_up
 
 AGENTS: dict[str, Any] = {"imed-rl": IMEDRL, "imed-rl-2022": IMEDRL2022}
 
@@ -15,8 +15,8 @@ AGENTS: dict[str, Any] = {"imed-rl": IMEDRL, "imed-rl-2022": IMEDRL2022}
 def make_agent(name: str, **parameters: Any) -> StagedAgent:
     """The agent of that name, with the given parameters."""
     kind = look_up(name, AGENTS, "agent")
-    fields = {field.name: field.name for field in dataclasses.fields(kind)}
-    return kind(**{look_up(key, fields, "parameter"): x for key, x in parameters.items()})
+    fields = [field.name for field in dataclasses.fields(kind)]
+    return kind(**{canonical_name(key, fields, "parameter"): x for key, x in parameters.items()})
 
 
 __all__ = [

@@ -71,7 +71,9 @@ class IMEDRL(StagedAgent[IMEDRLState]):
 
     def check(self, task: Task) -> None:
         if not math.isfinite(task.reward_range[1]):
-            raise InputError("IMED-RL needs an upper bound on the rewards: set one in reward_range.")
+            raise InputError(
+                "IMED-RL needs an upper bound on the rewards: set one in reward_range."
+            )
         self.prior.check()
         whole_number(self.reward_capacity, "reward_capacity", most=1024)
         if is_concrete(self.max_sweeps):
@@ -170,7 +172,9 @@ class IMEDRL(StagedAgent[IMEDRLState]):
 
     def _index(self, state: IMEDRLState, pairs: Index, gaps: Array, kinf: Array) -> Array:
         """The indexes of played pairs, given as (action, state). They increase with `kinf`."""
-        return get(state.model.seen.visits, pairs) * kinf + get(state.certificates.log_visits, pairs)
+        return get(state.model.seen.visits, pairs) * kinf + get(
+            state.certificates.log_visits, pairs
+        )
 
     def _max_odds(self, state: IMEDRLState, headroom: Array) -> ArrayLike:
         """The end of the dual's range."""

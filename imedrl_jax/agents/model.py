@@ -54,7 +54,10 @@ class EmpiricalModel:
 
         def imbalance() -> Array:
             """What is missing from the update below if the reward has a weight of its own."""
-            values, counts = get(seen.reward_values, pair[::-1]), get(seen.reward_counts, pair[::-1])
+            values, counts = (
+                get(seen.reward_values, pair[::-1]),
+                get(seen.reward_counts, pair[::-1]),
+            )
             earlier = (values * counts).sum() - transition.reward
             mean = (earlier - reward_weight * prior.reward_shortfall) / (visits - 1 + reward_weight)
             rates = 1 / (visits + reward_weight) - 1 / (visits + successor_weight)
@@ -86,7 +89,7 @@ class EmpiricalModel:
         visits, weight = self.seen.visits, prior.weights[1]
 
         def expectation(move: Array) -> Array:
-            observed = sparse_product(move, self.seen.arrivals).reshape(visits.shape)
+            observed = sparse_product(move, self.seen.arrivals)[: visits.size].reshape(visits.shape)
             return (observed + weight * prior.expectation(self.plan, move)) / (visits + weight)
 
         skeleton = visits >= self.skeleton_visits[None]

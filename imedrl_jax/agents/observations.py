@@ -7,7 +7,7 @@ from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from imedrl_jax.kernels import get, position_of_least, put
+from imedrl_jax.kernels import get, position_of_least, put, round_up
 from imedrl_jax.mdp import Task, Transition
 
 
@@ -22,8 +22,8 @@ class Observations:
 
     visits: Int[Array, "*batch A S"]
     successors: Int[Array, "*batch S A S"]
-    arrivals: Float[Array, "*batch S A*S"]
-    """`successors` by next state first, and in floats: the form in which sweeps read it."""
+    arrivals: Float[Array, "*batch S pairs"]
+    """`successors` in the form that sweeps read: floats, by next state, in padded rows."""
     reward_values: Float[Array, "*batch S A V"]
     reward_counts: Int[Array, "*batch S A V"]
     """The slots in use come first."""
@@ -34,13 +34,18 @@ class Observations:
         return cls(
             visits=jnp.zeros((A, S), jnp.int32),
             successors=jnp.zeros((S, A, S), jnp.int32),
-            arrivals=jnp.zeros((S, A * S)),
+            arrivals=jnp.zeros((S, round_up(A * S, 8))),
             reward_values=jnp.zeros((S, A, capacity)),
             reward_counts=jnp.zeros((S, A, capacity), jnp.int32),
         )
 
     def add(self, transition: Transition, when: ArrayLike) -> "Observations":
-        s, a, x, reward = transition.state, transition.action, transition.next_state, transition.reward
+        s, a, x, reward = (
+            transition.state,
+            transition.action,
+            transition.next_state,
+            transition.reward,
+        )
         slot = s, a, self._slot(s, a, reward)
         reward_counts = put(self.reward_counts, slot, get(self.reward_counts, slot) + 1, when)
         value = get(self.reward_values, slot)

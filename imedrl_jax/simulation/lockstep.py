@@ -15,9 +15,10 @@ _TICKS_PER_TEST = 8
 
 
 def advance(
-    experiment: Experiment, axes: Any, runs: Replication, stops: Int[Array, " runs"]
+    experiment: Experiment, runs: Replication, stops: Int[Array, " runs"], per_run: Any
 ) -> Replication:
-    """Take each run to its stopping time. `axes` are the experiment's, as for `vmap`."""
+    """Take each run to its stopping time. `per_run` flags the experiment's batched leaves."""
+    axes = jax.tree.map(lambda flag: 0 if flag else None, per_run)
     tick = jax.vmap(_tick, in_axes=(axes, 0, 0))
     unroll = jax.default_backend() != "cpu"  # on a CPU it only lengthens compilation
 

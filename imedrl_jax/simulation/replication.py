@@ -58,8 +58,9 @@ class Experiment:
     gaps: Float[Array, "*batch S A"]
     shortfalls: Float[Array, "*batch S A"]
     """The gain minus each pair's mean reward."""
+    solved: Bool[Array, "*batch"]
     times: Int[Array, "*batch K"]
-    """When to record, in increasing order. Any padding comes last, and is never reached."""
+    """When to record, in increasing order. The last entries are padding, never reached."""
 
     @classmethod
     def of(cls, mdp: MDP, agent: StagedAgent, solution: Solution, times: Array) -> "Experiment":
@@ -69,6 +70,7 @@ class Experiment:
             thresholds=to_thresholds(mdp.transitions),
             gaps=jnp.where(mdp.available, solution.gaps, 0),
             shortfalls=solution.gain - mdp.mean_rewards,
+            solved=solution.converged,
             times=times,
         )
 

@@ -16,15 +16,15 @@ _BLOCK = 256
 
 
 def advance(
-    experiment: Experiment, axes: Any, runs: Replication, stops: Int[Array, " runs"]
+    experiment: Experiment, runs: Replication, stops: Int[Array, " runs"], per_run: Any
 ) -> Replication:
-    """Take each run to its stopping time. `axes` are the experiment's, as for `vmap`."""
+    """Take each run to its stopping time. `per_run` flags the experiment's batched leaves."""
     leaves, structure = jax.tree.flatten(experiment)
-    per_run = [axis is not None for axis in structure.flatten_up_to(axes)]
+    flags = jax.tree.leaves(per_run)
 
     def each_in_turn(leaves: list[Array], runs: Replication, stops: Array) -> Replication:
         def one(i: Array, runs: Replication) -> Replication:
-            own = [get(x, (i,)) if varies else x for x, varies in zip(leaves, per_run, strict=True)]
+            own = [get(x, (i,)) if varies else x for x, varies in zip(leaves, flags, strict=True)]
             run = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, i, keepdims=False), runs)
             run = _advance_one(structure.unflatten(own), run, get(stops, (i,)))
             return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, i, 0), runs, run)
