@@ -1,7 +1,6 @@
 """The error that bad input raises, and the checks that several modules share."""
 
 import difflib
-import numbers
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
@@ -41,8 +40,8 @@ def canonical_name(name: str, choices: Collection[str], kind: str) -> str:
 def whole_number(value: Any, name: str, least: int = 1, most: int = 2**31 - 1) -> int:
     """`value` as an int. Floats such as 1e6 pass if they are whole."""
     number = value.item() if getattr(value, "shape", None) == () else value
-    if isinstance(number, bool) or not isinstance(number, numbers.Real) or number % 1 != 0:
+    if isinstance(number, bool) or not isinstance(number, int | float) or number % 1 != 0:
         raise InputError(f"{name} must be a whole number, not {value!r}.")
-    if not least <= (whole := int(number // 1)) <= most:
+    if not least <= (whole := int(number)) <= most:
         raise InputError(f"{name} must be between {least:,} and {most:,}, not {whole:,}.")
     return whole

@@ -195,9 +195,15 @@ def one_function(function: Callable[..., T]) -> Callable[..., T]:
     It must not be batched, nor hold a scatter, a sort, a callback or a library call.
     """
 
-    @functools.wraps(function)
+    # JAX 0.10 aborts the process if XLA simplifies away all uses of an argument. So one entry of
+    # each is an extra output, and the barriers hide constant inputs and keep those outputs alive.
+    @jax.jit
+    def whole_loop(args: Any) -> tuple[T, list[Array]]:
+        return function(*args), [x.ravel()[:1] for x in jax.tree.leaves(args)]
+
     def tagged(*args: Any) -> T:
-        outputs = jax.jit(function)(*args)
-        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+        outputs = whole_loop(lax.optimization_barrier(args))
+        outputs = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+        return lax.optimization_barrier(outputs)[0]
 
     return tagged

@@ -47,7 +47,7 @@ class StagedAgent(ABC, Generic[State]):
     compiles_whole: ClassVar[bool] = False
     """Whether the methods keep to what `kernels.one_function` allows."""
 
-    def check(self, task: Task) -> None:  # noqa: B027
+    def check(self, task: Task) -> None:
         """Raise `InputError` for a task that the agent cannot handle, or for bad parameters."""
 
     @abstractmethod

@@ -8,12 +8,10 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.tree_util import register_dataclass
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from imedrl_jax import divergence
 from imedrl_jax.agents.base import Stage, StagedAgent, choose_among, finish
@@ -26,7 +24,7 @@ from imedrl_jax.kernels import Index, get, larger, put, select, smaller
 from imedrl_jax.mdp import Task, Transition
 
 _ALL = slice(None)
-_TOLERANCES = np.minimum(1e-3, 0.1 / np.sqrt(2.0 ** np.arange(31, -1, -1)))
+_TOLERANCES = [min(1e-3, 0.1 / math.sqrt(2 ** (31 - zeros))) for zeros in range(32)]
 """By the number of leading zeros of the time."""
 
 

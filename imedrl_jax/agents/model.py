@@ -119,7 +119,10 @@ class EmpiricalModel:
         threshold = plan.gain + greatest(get(plan.advantages, (_ALL, s)))  # γ − b(s)
         reward_counts = jnp.append(reward_weight, get(seen.reward_counts, (s, a)))
         law = _ProductLaw(
-            rewards=jnp.append(-prior.reward_shortfall, get(seen.reward_values, (s, a))) / headroom,
+            rewards=jnp.append(
+                jnp.negative(prior.reward_shortfall), get(seen.reward_values, (s, a))
+            )
+            / headroom,
             reward_weights=reward_counts / (visits + reward_weight),
             below_threshold=(threshold - (plan.bias - get(plan.bias, (s,)))) / headroom,
             below_bound=(get(best_biases, (a,)) - plan.bias) / headroom,

@@ -24,6 +24,7 @@ from imedrl_jax.planning.solution import Solution
 _FIRST_RATE = 1e-2
 _LAST_RATE = 1e-24
 _RATE_FACTOR = 1 / 8
+_TIE_MARGIN = 4
 
 
 class _Attempt(NamedTuple):
@@ -72,7 +73,7 @@ def _solve(mdp: MDP) -> tuple[Solution, Array]:
 
     def attempt(bias: Array) -> _Attempt:
         drift = (moves * (bias[None, None] - bias[:, None, None])).sum(-1)
-        noise = 4 * eps * (jnp.abs(rewards) + jnp.abs(top) + leaving * jnp.abs(bias).max())
+        noise = 4 * eps * (jnp.abs(rewards) + leaving * jnp.abs(bias).max())
         return _Attempt(bias, jnp.where(mdp.available, rewards + drift, -jnp.inf), noise)
 
     def iterate(search: _Search) -> _Search:
@@ -86,19 +87,21 @@ def _solve(mdp: MDP) -> tuple[Solution, Array]:
         trial = attempt(bias - (bias.max() + bias.min()) / 2)
 
         best = states, trial.advantages.argmax(1).astype(jnp.int32)
-        margin = trial.noise[best] + trial.noise[played]
+        # The margin covers the error of the linear solve, on which tied policies would cycle.
+        error = trial.noise + jnp.sqrt(eps) * jnp.ptp(step) * leaving
+        margin = error[best] + error[played]
         better = trial.advantages[best] > trial.advantages[played] + margin
         sound = jnp.isfinite(trial.bias).all()
         stable = sound & ~better.any()
         residuals, noise = trial.advantages[played], trial.noise[played]
         level = (residuals - noise).max() <= (residuals + noise).min()
-        # Where gains differ, the bias grows without end, until its rounding error hides them.
-        still = jnp.ptp(step) <= jnp.sqrt(eps) * jnp.ptp(bias) + noise.max() / _FIRST_RATE
+        # Where gains differ, the bias grows as 1/rate, and in the end its rounding hides them.
+        genuine = (search.rate > 32 * eps) | (jnp.ptp(step) <= jnp.sqrt(eps) * jnp.ptp(bias))
         return _Search(
             anchor=select(stable, trial, anchor),
             policy=jnp.where(better, best[1], search.policy),
             rate=jnp.where(stable | ~sound, search.rate * _RATE_FACTOR, search.rate),
-            converged=stable & level & still,
+            converged=stable & level & genuine,
             iterations=search.iterations + 1,
         )
 
@@ -117,10 +120,11 @@ def _solve(mdp: MDP) -> tuple[Solution, Array]:
     played = states, search.policy
     gains = advantages[played]
     gaps = gains[:, None] - advantages
+    blur = _TIE_MARGIN * (noise + noise[played][:, None]) + 2 * eps * jnp.abs(top)
     solution = Solution(
         gain=top + gains[noise[played].argmin()],
         bias=bias - bias.min(),
-        gaps=jnp.where(gaps > noise + noise[played][:, None], gaps, 0),
+        gaps=jnp.where(gaps > blur, gaps, 0),
         policy=search.policy,
         converged=search.converged,
         iterations=search.iterations,

@@ -69,7 +69,7 @@ def as_staged(agent: Any, mdp: Any) -> StagedAgent:
         agent.check(mdp.task)
         return agent
     leaves, structure = jax.tree.flatten(agent)
-    is_array = [isinstance(leaf, ArrayLike) for leaf in leaves]
+    is_array = [isinstance(leaf, Array | np.ndarray | np.number | int | float) for leaf in leaves]
     return _Plain(
         arrays=[leaf if flag else None for leaf, flag in zip(leaves, is_array, strict=True)],
         structure=structure,

@@ -28,12 +28,14 @@ _DRIVERS = {"serial": serial.advance, "lockstep": lockstep.advance}
 _CALL_SECONDS = 0.2
 """How long one call of compiled code should last. Ctrl-C waits for it."""
 
+_MAX_GROWTH = 8
+
 
 def simulate(
     mdp: MDP,
     agent: Agent,
-    horizon: int,
-    seeds: int = 256,
+    horizon: float,
+    seeds: float = 256,
     key: Any = 0,
     *,
     checkpoints: Any = None,
@@ -48,7 +50,7 @@ def simulate(
     Args:
         mdp: The environment.
         agent: The learner: any object with pure `init`, `act` and `update` methods.
-        horizon: The number of steps of each replication.
+        horizon: The number of steps of each replication, such as 5000 or 1e6.
         seeds: The number of replications.
         key: A JAX key or an integer seed.
         checkpoints: The times to record, besides the horizon. By default about 200.
@@ -59,7 +61,8 @@ def simulate(
         NumPy arrays, with a row for each replication.
 
     >>> import imedrl_jax as ij
-    >>> result = ij.simulate(ij.make_env("river-swim-6"), ij.IMEDRL(), 500, seeds=4, checkpoints=[10])
+    >>> mdp = ij.make_env("river-swim-6")
+    >>> result = ij.simulate(mdp, ij.IMEDRL(), 500, seeds=4, checkpoints=[10])
     >>> result.times.tolist(), result.regret.shape
     ([10, 500], (4, 2))
     """
@@ -115,8 +118,13 @@ class _Job:
         self._steps_done = [0] * layout.workers
         self._stopping = threading.Event()
         self._x64 = jax.config.read("jax_enable_x64")
-        # An empty group compiles everything once, in the caller's thread, and gives the shapes.
-        empty = self._collect(self._advance(self._start(0), count=0, stop=0), count=0)
+        self._horizon, self._opening_span = int(times[-1]), 8
+        # An empty group compiles everything once, in the caller's thread. It also shows what a
+        # call costs in itself, and the shapes of the results.
+        runs, _ = self._advance(self._start(0), count=0, stop=0)
+        runs, overhead = self._advance(runs, count=0, stop=0)
+        self._call_seconds = _CALL_SECONDS + 3 * overhead
+        empty = self._collect(runs, count=0)
         self._result = jax.tree.map(lambda x: np.empty((seeds, *x.shape[1:]), x.dtype), empty)
 
     def run(self, progress: Callable[[int], object]) -> Result:
@@ -133,21 +141,19 @@ class _Job:
         return replace(self._result, times=self._times)
 
     def _work(self, worker: int) -> None:
-        horizon, opening = int(self._times[-1]), 8
         with jax.enable_x64(self._x64):  # the caller's setting may be local to its thread
             for first in self._firsts:
                 count = min(self._layout.group, self._seeds - first)
-                runs, now, span = self._start(first), 0, opening
-                while now < horizon:
+                runs, now, span = self._start(first), 0, self._opening_span
+                while now < self._horizon:
                     if self._stopping.is_set():
                         return
-                    stop, began = min(now + span, horizon), time.perf_counter()
-                    runs = self._advance(runs, count, stop)
-                    if np.any(runs.misplayed):
-                        raise InputError(Status.UNAVAILABLE_ACTION.advice)
-                    growth = min(8, _CALL_SECONDS / (time.perf_counter() - began))
-                    span = max(1, min(horizon, round(span * growth)))
-                    opening = span if now == 0 else opening  # the first steps are the slowest
+                    stop = min(now + span, self._horizon)
+                    runs, seconds = self._advance(runs, count, stop)
+                    growth = min(_MAX_GROWTH, self._call_seconds / seconds)
+                    span = max(1, min(self._horizon, round(span * growth)))
+                    if now == 0:  # the first steps are the slowest
+                        self._opening_span = span
                     self._steps_done[worker] += count * (stop - now)
                     now = stop
                 rows = jax.tree.leaves(self._collect(runs, count))
@@ -157,9 +163,14 @@ class _Job:
     def _start(self, first: int) -> Replication:
         return _start(self._experiment, self._key, np.uint32(first), self._layout.width)
 
-    def _advance(self, runs: Replication, count: int, stop: int) -> Replication:
+    def _advance(self, runs: Replication, count: int, stop: int) -> tuple[Replication, float]:
+        """The group with its first `count` runs at `stop`, and the seconds that took."""
+        began = time.perf_counter()
         stops = np.int32(stop) * (np.arange(self._layout.width) < count)
-        return _advance(self._experiment, runs, stops, self._driver)
+        runs = _advance(self._experiment, runs, stops, self._driver)
+        if np.asarray(runs.misplayed).any():
+            raise InputError(Status.UNAVAILABLE_ACTION.advice)
+        return runs, time.perf_counter() - began
 
     def _collect(self, runs: Replication, count: int) -> Result:
         result = jax.tree.map(lambda x: np.asarray(x)[:count], _finish(self._experiment, runs))

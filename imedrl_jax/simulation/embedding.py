@@ -19,7 +19,7 @@ from imedrl_jax.simulation.replication import Experiment, Replication
 from imedrl_jax.simulation.result import Result
 
 
-def run(mdp: MDP, agent: Agent, key: Any, horizon: int, *, checkpoints: Any = None) -> Result:
+def run(mdp: MDP, agent: Agent, key: Any, horizon: float, *, checkpoints: Any = None) -> Result:
     """One replication, for use inside `jit` and `vmap` over keys, MDPs or agents.
 
     `run(mdp, agent, jax.random.fold_in(key, i), ...)` is replication i of `simulate`. Nothing
@@ -56,11 +56,8 @@ def _advance(per_run: Any) -> Callable[[Experiment, Replication, Array], Replica
     @custom_vmap
     def advance(experiment: Experiment, runs: Replication, stops: Array) -> Replication:
         return lax.platform_dependent(
-            experiment,
-            runs,
-            stops,
-            cpu=lambda *args: serial.advance(*args, per_run),
-            default=lambda *args: lockstep.advance(*args, per_run),
+            cpu=lambda: serial.advance(experiment, runs, stops, per_run),
+            default=lambda: lockstep.advance(experiment, runs, stops, per_run),
         )
 
     @advance.def_vmap

@@ -45,7 +45,7 @@ def lay_out(
     run = _COPIES * (record + state)
     tables = _COPIES * mdp.transitions.nbytes
 
-    host = 0.8 * psutil.virtual_memory().total
+    host = _host_memory()
     _refuse_beyond(seeds * record, host, "The results", "Use fewer seeds or checkpoints.")
     room = (device.memory_stats() or {}).get("bytes_limit", host - seeds * record)
     _refuse_beyond(tables + run, room, "One run", "Use a smaller MDP, or fewer checkpoints.")
@@ -58,6 +58,10 @@ def lay_out(
     width = max(1, min(_MAX_WIDTH, _GROUP_BYTES // (state + 1), fitting))
     workers = min(cores(), seeds, fitting // width)
     return Layout(workers, width, max(1, min(width, seeds // (workers * _GROUPS_PER_WORKER))))
+
+
+def _host_memory() -> float:
+    return 0.8 * psutil.virtual_memory().total
 
 
 @jax.jit

@@ -26,7 +26,7 @@ def advance(
         def one(i: Array, runs: Replication) -> Replication:
             own = [get(x, (i,)) if varies else x for x, varies in zip(leaves, flags, strict=True)]
             run = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, i, keepdims=False), runs)
-            run = _advance_one(structure.unflatten(own), run, get(stops, (i,)))
+            run = _advance_one(jax.tree.unflatten(structure, own), run, get(stops, (i,)))
             return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, i, 0), runs, run)
 
         return lax.fori_loop(0, len(stops), one, runs)

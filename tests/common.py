@@ -1,0 +1,58 @@
+"""Reference data and small MDPs that several test files use."""
+
+import json
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import imedrl_jax as ij
+
+
+def reference(name):
+    return json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())
+
+
+ENVIRONMENTS = reference("environments")
+
+
+def environment(name):
+    if name in ij.envs.PRESETS:
+        return ij.make_env(name)
+    table = ENVIRONMENTS[name]
+    P = np.zeros((table["states"], table["actions"], table["states"]))
+    for s, a, x, probability in table["transitions"]:
+        P[s, a, x] = probability
+    return ij.make_mdp(P, table["mean_reward"], rewards=table["rewards"], initial=table["initial"])
+
+
+def masked_mdp():
+    """Gain 0.3. The masked action has a zero row, and would pay the most."""
+    P = [[[1, 0], [0, 1]], [[1, 0], [0, 0]]]
+    return ij.make_mdp(P, [[0.2, 0], [0.6, 1]], available=[[True, True], [True, False]])
+
+
+def stack(trees):
+    return jax.tree.map(lambda *leaves: jnp.stack([jnp.asarray(x) for x in leaves]), *trees)
+
+
+def keys(count, seed=0):
+    """The keys that `simulate` gives its replications."""
+    return jax.vmap(lambda i: jax.random.fold_in(jax.random.key(seed), i))(jnp.arange(count))
+
+
+class Fixed:
+    """A user's agent that always plays one action."""
+
+    def __init__(self, action):
+        self.action = action
+
+    def init(self, task, key):
+        return ()
+
+    def act(self, state, s, key):
+        return state, self.action
+
+    def update(self, state, transition):
+        return state

@@ -1,0 +1,21 @@
+import jax
+import pytest
+from jaxtyping import install_import_hook
+
+from tests import shapes
+
+install_import_hook("imedrl_jax", f"{shapes.__name__}.enforce")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=[False, True], ids=["float32", "float64"])
+def double(request):
+    """Runs the test in both precisions, and says which."""
+    with jax.enable_x64(request.param):
+        yield request.param

@@ -1,0 +1,117 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+from typer.testing import CliRunner
+
+import imedrl_jax as ij
+from imedrl_jax.cli import app
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def imedrl(command):
+    return CliRunner().invoke(app, command.split(), catch_exceptions=False)
+
+
+def test_run_prints_and_writes_what_simulate_gives():
+    shown = imedrl(
+        "run river-swim-6 --seeds 8 --horizon 1e3 --key 3 --epsilon 1e-3 --out out "
+        "--agent imed-rl --agent IMED_RL_2022"
+    )
+    expected = ij.simulate(ij.make_env("river-swim-6", epsilon=1e-3), ij.IMEDRL(), 1000, 8, 3)
+    final = expected.regret[:, -1].astype(float)
+    assert shown.exit_code == 0
+    assert f"{final.mean():.2f}" in shown.stdout
+    np.testing.assert_array_equal(ij.load_result("out/imed-rl.npz").regret, expected.regret)
+    rows = list(csv.DictReader(Path("out/regret.csv").read_text().splitlines()))
+    last = rows[len(expected.times) - 1]
+    assert (last["agent"], last["time"], rows[-1]["agent"]) == ("imed-rl", "1000", "imed-rl-2022")
+    assert float(last["quantile_90"]) == pytest.approx(np.quantile(final, 0.9))
+    assert float(last["standard_error"]) == pytest.approx(final.std(ddof=1) / 8**0.5)
+    assert json.loads(Path("out/settings.json").read_text())["key"] == 3
+    assert imread("out/regret.png").std() > 0
+
+
+def test_results_are_not_overwritten_unless_asked():
+    command = "run river-swim-6 --seeds 1 --out out --horizon"
+    assert imedrl(f"{command} 10").exit_code == 0
+    refused = imedrl(f"{command} 20")
+    assert (refused.exit_code, "--overwrite" in refused.stderr) == (2, True)
+    assert ij.load_result("out/imed-rl.npz").times[-1] == 10
+    assert imedrl(f"{command} 20 --overwrite").exit_code == 0
+    assert ij.load_result("out/imed-rl.npz").times[-1] == 20
+
+
+def test_without_out_the_results_are_kept_too():
+    assert imedrl("run river-swim-6 --seeds 1 --horizon 10 --x64").exit_code == 0
+    (path,) = Path("results").glob("river-swim-6-*/imed-rl.npz")
+    assert ij.load_result(path).regret.dtype == np.float64
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("river-swim6x", "Did you mean 'river-swim-6'"),
+        ("nasty --agent imed", "Did you mean 'imed-rl'"),
+        ("nasty --seeds 0", "--seeds must be between"),
+        ("nasty --seeds 1e9", "GB of memory"),
+        ("nasty --horizon 1e12", "2,000,000,000"),
+        ("nasty --horizon nan", "whole number"),
+        ("nasty --epsilon 2", "in [0, 1]"),
+        ("nasty --out file", "Choose another --out"),
+    ],
+)
+def test_bad_input_gets_one_line(arguments, message):
+    Path("file").touch()
+    shown = imedrl(f"run {arguments}")
+    assert shown.exit_code == 2
+    assert message in shown.stderr.splitlines()[-1]
+
+
+@pytest.fixture
+def result():
+    return ij.simulate(ij.make_env("river-swim-6"), ij.IMEDRL(), 100, 20)
+
+
+def test_the_plot_shows_the_mean_the_band_and_labels_as_typed(result):
+    ax = ij.plot_regret({"_cost $\\bad$": result}, Figure().subplots())
+    ax.figure.savefig("plot.png")
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), result.regret.mean(0), rtol=1e-5)
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx(np.quantile(result.regret[:, -1], 0.9))
+    assert ax.get_legend().get_texts()[0].get_text() == "_cost $\\bad$"
+
+
+def test_saving_and_loading(result):
+    result.save("a/runs.npz")
+    np.testing.assert_equal(vars(ij.load_result("a/runs.npz")), vars(result))
+    with pytest.raises(ij.InputError, match="overwrite=True"):
+        result.save("a/runs.npz")
+    assert [path.name for path in Path("a").iterdir()] == ["runs.npz"]
+
+
+def test_a_file_of_format_1_opens():
+    stored = ij.load_result(Path(__file__).parent / "data" / "result-format-1.npz")
+    assert stored.times.tolist() == [10, 100]
+    assert stored.counts.sum((1, 2)).tolist() == [100, 100]
+
+
+def test_damaged_foreign_and_newer_files_are_refused(result):
+    result.save("whole.npz")
+    Path("cut.npz").write_bytes(Path("whole.npz").read_bytes()[:500])
+    np.savez("foreign.npz", x=1)
+    np.savez("pickled.npz", format_version=1, times=np.array([{}]))
+    np.savez("newer.npz", format_version=99)
+    for name in "cut", "foreign", "pickled":
+        with pytest.raises(ij.InputError, match="damaged, or is not a result"):
+            ij.load_result(f"{name}.npz")
+    with pytest.raises(ij.InputError, match="Upgrade"):
+        ij.load_result("newer.npz")
