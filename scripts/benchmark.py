@@ -35,8 +35,11 @@ def peer_seconds_per_step(env: str, horizon: int, seed: int) -> np.ndarray:
     vars(np)["infty"] = np.inf  # the peer was written for NumPy 1
     from statisticalrl_learners.MDPs_discrete.IMED_RL import IMEDRL
 
-    mdp, key = ij.make_env(env), jax.random.key(seed)
-    step = jax.jit(lambda t, s, a: mdp.step(jax.random.fold_in(key, t), s, a))
+    mdp, key, rng = ij.make_env(env), jax.random.key(seed), np.random.default_rng(seed)
+    cumulative, means = np.cumsum(np.asarray(mdp.transitions), -1), np.asarray(mdp.mean_rewards)
+    # Calls into JAX would evict the peer's data from the cache, so only random rewards make one.
+    is_random = np.not_equal(*jax.device_get(mdp.rewards).support())
+    random_reward = jax.jit(lambda t, s, a: mdp.step(jax.random.fold_in(key, t), s, a)[1])
     agent, state = IMEDRL(mdp.num_states, mdp.num_actions), int(mdp.reset(key))
     np.random.seed(seed)  # noqa: NPY002
     agent.reset(state)
@@ -45,7 +48,9 @@ def peer_seconds_per_step(env: str, horizon: int, seed: int) -> np.ndarray:
         began = time.perf_counter()
         action = int(agent.play(state))
         seconds[t] = time.perf_counter() - began
-        next_state, reward = (x.item() for x in step(t, state, action))
+        pair = state, action
+        next_state = int(cumulative[pair].searchsorted(rng.random() * cumulative[pair][-1]))
+        reward = float(random_reward(t, *pair) if is_random[pair] else means[pair])
         began = time.perf_counter()
         agent.update(state, action, reward, next_state)
         seconds[t] += time.perf_counter() - began
