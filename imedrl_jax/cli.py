@@ -44,7 +44,7 @@ def run(
     seeds: Annotated[float, typer.Option(help="Replications of each agent.", metavar="N")] = 256,
     horizon: Annotated[float, typer.Option(help="Steps, such as 5000 or 1e6.", metavar="T")] = 5000,
     epsilon: Annotated[
-        float | None, typer.Option(help="Use the ergodic ε-mixture. The paper has 1e-3.")
+        float | None, typer.Option(help="Use the ergodic mixture. The paper has 1e-3.")
     ] = None,
     key: Annotated[int, typer.Option(help="The seed of all randomness.")] = 0,
     out: Annotated[
@@ -56,23 +56,11 @@ def run(
     """Run agents on an environment: print a regret table, and write the results and a plot."""
     with _plain_errors(), jax.enable_x64(x64 or jax.config.read("jax_enable_x64")):
         env = canonical_name(env, PRESETS, "environment")
-        agents = list(
-            dict.fromkeys(canonical_name(x, AGENTS, "agent") for x in agent or ["imed-rl"])
-        )
+        names = [canonical_name(name, AGENTS, "agent") for name in agent or ["imed-rl"]]
+        agents = list(dict.fromkeys(names))
         seeds = whole_number(seeds, "--seeds")
         horizon = whole_number(horizon, "--horizon", most=MAX_HORIZON)
         mdp = make_env(env, epsilon=epsilon)
-        report = Report(
-            out or Path("results", f"{env}-{datetime.now():%Y%m%d-%H%M%S}"), agents, overwrite
-        )
-
-        results = {}
-        for name in agents:
-            results[name] = _simulate_with_progress(mdp, name, horizon, seeds, key)
-            report.add(name, results[name])
-
-        title = f"{env}{f', ε = {epsilon:g}' if epsilon else ''}, {seeds:,} seeds"
-        Console().print(_regret_table(results, f"Regret at T = {horizon:,} on {title}"))
         settings = {
             "env": env,
             "epsilon": epsilon,
@@ -84,8 +72,17 @@ def run(
             "platform": jax.default_backend(),
             "versions": {package: version(package) for package in ("imedrl_jax", "jax")},
         }
-        report.finish(results, title, settings)
-        typer.echo(f"Results and regret.png are in {report.folder}")
+        folder = out or Path("results", f"{env}-{datetime.now():%Y%m%d-%H%M%S-%f}")
+        report = Report(folder, settings, overwrite)
+
+        results = {}
+        for name in agents:
+            results[name] = _simulate_with_progress(mdp, name, horizon, seeds, key)
+            report.add(name, results[name])
+        title = f"{env}{f', epsilon {epsilon:g}' if epsilon else ''}, {seeds:,} seeds"
+        report.finish(results, title)
+        Console().print(_regret_table(results, f"Regret at T = {horizon:,} on {title}"))
+        typer.echo(f"Results and regret.png are in {folder}")
 
 
 def _simulate_with_progress(mdp: MDP, agent: str, horizon: int, seeds: int, key: int) -> Result:

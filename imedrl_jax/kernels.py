@@ -23,6 +23,10 @@ Index = tuple[ArrayLike | slice, ...]
 # LLVM unrolls loops up to this length into scalar code, and vectorises longer ones.
 SHORT_LOOP = 32
 
+# A GPU passes over this many numbers in about the time that it takes to launch a kernel.
+_FREE_ELEMENTS = 2**20
+_BATCH = "imedrl_jax.runs"
+
 
 def _corner(array: Array, index: Index) -> tuple[list[Array], list[int], list[int]]:
     """Start and shape of the window that `index` selects, and the axes that it drops."""
@@ -40,12 +44,26 @@ def get(array: Array, index: Index) -> Array:
 
 
 def put(array: Array, index: Index, value: ArrayLike, when: ArrayLike = True) -> Array:
-    """`array.at[index].set(value)` if `when` holds, without a pass over the whole array."""
-    start, shape, _ = _corner(array, index)
-    if when is not True:
-        value = jnp.where(when, value, get(array, index))
+    """`array.at[index].set(value)` if `when` holds."""
+    start, shape, dropped = _corner(array, index)
     window = lax.reshape(lax.convert_element_type(value, array.dtype), shape)
-    return lax.dynamic_update_slice(array, window, start, allow_negative_indices=False)
+    masked = when is not True
+
+    def in_place(array: Array, start: list[Array], window: Array, when: Array) -> Array:
+        if masked:
+            old = lax.dynamic_slice(array, start, shape, allow_negative_indices=False)
+            window = jnp.where(when, window, old)
+        return lax.dynamic_update_slice(array, window, start, allow_negative_indices=False)
+
+    def elementwise(array: Array, start: list[Array], window: Array, when: Array) -> Array:
+        """On a GPU a scatter is a kernel of its own, whereas this fuses with its neighbours."""
+        if lax.axis_size(_BATCH) * array.size > _FREE_ELEMENTS:
+            return in_place(array, start, window, when)
+        for axis in dropped:
+            when &= lax.broadcasted_iota(np.uint32, array.shape, axis) == start[axis]
+        return jnp.where(when, window, array)
+
+    return unless_batched(in_place, elementwise)(array, start, window, when)
 
 
 def select(when: ArrayLike, new: T, old: T) -> T:
@@ -155,7 +173,7 @@ def unless_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callab
     @function.def_vmap
     def _(_size: int, is_batched: list[Any], *args: Any) -> tuple[T, Any]:
         axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(is_batched))
-        out = jax.vmap(batched, in_axes=axes)(*args)
+        out = jax.vmap(batched, in_axes=axes, axis_name=_BATCH)(*args)
         return out, jax.tree.map(lambda _: True, out)
 
     return function

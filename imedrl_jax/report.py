@@ -3,7 +3,7 @@
 import csv
 import json
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,17 @@ from imedrl_jax.plotting import plot_regret
 from imedrl_jax.simulation import Result
 from imedrl_jax.summary import Summary, summarise
 
-_SHARED_FILES = ("settings.json", "regret.csv", "regret.png")
+_SETTINGS, _TABLE, _PLOT = "settings.json", "regret.csv", "regret.png"
 
 
 class Report:
     """A folder, claimed before the work starts so that no run is wasted and none overwritten."""
 
-    def __init__(self, folder: Path, agents: Iterable[str], overwrite: bool) -> None:
-        self.folder, self._overwrite = folder, overwrite
-        for name in (*_SHARED_FILES, *(f"{agent}.npz" for agent in agents)):
-            if (folder / name).exists() and not overwrite:
-                raise InputError(
-                    f"{folder / name} exists. Choose another --out, or add --overwrite."
-                )
+    def __init__(self, folder: Path, settings: dict[str, Any], overwrite: bool) -> None:
+        self.folder, self._settings, self._overwrite = folder, settings, overwrite
+        for name in (_SETTINGS, _TABLE, _PLOT, *(f"{agent}.npz" for agent in settings["agents"])):
+            if (path := folder / name).exists() and not overwrite:
+                raise InputError(f"{path} exists. Choose another --out, or add --overwrite.")
         try:
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
@@ -34,16 +32,15 @@ class Report:
             ) from None
 
     def add(self, agent: str, result: Result) -> None:
-        """Store one agent's runs."""
+        """Store one agent's runs at once, so that they outlast an interruption of the next."""
         result.save(self.folder / f"{agent}.npz", overwrite=self._overwrite)
+        (self.folder / _SETTINGS).write_text(json.dumps(self._settings, indent=2) + "\n")
 
-    def finish(self, results: Mapping[str, Result], title: str, settings: dict[str, Any]) -> None:
-        """Write the settings, the table and the plot."""
+    def finish(self, results: Mapping[str, Result], title: str) -> None:
+        """Write the table and the plot."""
         from matplotlib.figure import Figure
 
-        settings_path, table_path, plot_path = (self.folder / name for name in _SHARED_FILES)
-        settings_path.write_text(json.dumps(settings, indent=2) + "\n")
-        with table_path.open("w", newline="") as file:
+        with (self.folder / _TABLE).open("w", newline="") as file:
             table = csv.writer(file)
             table.writerow(["agent", *Summary._fields])
             for agent, result in results.items():
@@ -51,4 +48,4 @@ class Report:
                     table.writerow([agent, time, *(f"{x:.7g}" for x in numbers)])
         figure = Figure(figsize=(6.4, 4.2), layout="constrained")
         plot_regret(results, figure.subplots()).set_title(title, parse_math=False)
-        figure.savefig(plot_path, dpi=150)
+        figure.savefig(self.folder / _PLOT, dpi=150)

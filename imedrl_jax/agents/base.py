@@ -34,6 +34,8 @@ class Stage(NamedTuple):
 
     needed: Callable[[Any, Array], Array]  # (state, s) -> bool
     work: Callable[[Any, Array, Array], Any]  # (state, s, key) -> state
+    burst: int = 1
+    """The units in each iteration of the GPU's loop. More suits units that are cheap and many."""
 
 
 class StagedAgent(ABC, Generic[State]):
@@ -41,7 +43,7 @@ class StagedAgent(ABC, Generic[State]):
 
     A decision finishes each of `stages` in turn, and then calls `choose`. The key is the same
     throughout one decision. On a CPU the stages are loops. On a GPU each run does one masked
-    unit of each stage per iteration, so no run waits for another's planning.
+    burst of each stage per iteration, so no run waits for another's planning.
     """
 
     compiles_whole: ClassVar[bool] = False

@@ -95,7 +95,7 @@ class IMEDRL(StagedAgent[IMEDRLState]):
     @property
     def stages(self) -> tuple[Stage, ...]:
         return (
-            Stage(self._needs_sweep, self._sweep),
+            Stage(self._needs_sweep, self._sweep, burst=4),
             Stage(lambda state, s: state.contest.state != s, self._open),
             Stage(lambda state, s: state.contest.undecided, self._narrow),
         )

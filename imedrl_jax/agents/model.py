@@ -66,8 +66,10 @@ class EmpiricalModel:
         advantage = get(plan.advantages, pair)
         climb = get(plan.bias, (transition.next_state,)) - get(plan.bias, (s,))
         surprise = (transition.reward - plan.gain) + climb - advantage
+        # Testing the visits too makes the condition one for each run, which a GPU need not await.
+        balanced = (reward_weight == successor_weight) | (visits == 0)
         advantage += surprise / (visits + successor_weight) + lax.cond(
-            reward_weight == successor_weight, lambda: jnp.zeros_like(visits), imbalance
+            balanced, lambda: jnp.zeros_like(visits), imbalance
         )
         advantages = put(plan.advantages, pair, advantage, when)
 

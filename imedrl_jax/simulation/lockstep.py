@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from imedrl_jax.kernels import select
 from imedrl_jax.simulation.replication import Experiment, Replication
 
-_TICKS_PER_TEST = 8
+_TICKS_PER_TEST = 4
 """Asking whether any run is unfinished makes the host wait for the device, so ask rarely."""
 
 
@@ -31,11 +31,12 @@ def advance(
 
 
 def _tick(experiment: Experiment, run: Replication, stop: Array) -> Replication:
-    """A unit of each stage that is due, and a step if that completes the decision."""
+    """A burst of each stage that is due, and a step if that completes the decision."""
     agent, learner, s, key = experiment.agent, run.learner, run.state, run.agent_key
     ready = run.time < stop
     for stage in agent.stages:
-        learner = select(ready & stage.needed(learner, s), stage.work(learner, s, key), learner)
+        for _ in range(stage.burst):
+            learner = select(ready & stage.needed(learner, s), stage.work(learner, s, key), learner)
         ready &= ~stage.needed(learner, s)
     chosen, action = agent.choose(learner, s, key)
     run = replace(run, learner=select(ready, chosen, learner), action=action)
