@@ -6,6 +6,7 @@ distinct reward values. `*batch` is what `vmap` adds.
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -95,6 +96,16 @@ class MDP(Task):
         return exists & get(self.available, (s, a))
 
 
+def as_mdp(mdp: Any) -> MDP:
+    """A caller's MDP as JAX arrays of the precision now in force, whichever it was built in."""
+    if not isinstance(mdp, MDP):
+        raise InputError(f"Expected an MDP, from make_env or make_mdp, not {type(mdp).__name__}.")
+    if mdp.transitions.ndim != 3:
+        raise InputError("Expected one MDP, not a stack of them. For several, use jax.vmap.")
+    floats = jax.dtypes.canonicalize_dtype(float)
+    return jax.tree.map(lambda x: jnp.asarray(x, bool if x.dtype == bool else floats), mdp)
+
+
 def mix(mdp: MDP, epsilon: ArrayLike) -> MDP:
     """The ε-mixture of Pesquerel and Maillard (Section 5), which may be traced in ε.
 
@@ -105,6 +116,7 @@ def mix(mdp: MDP, epsilon: ArrayLike) -> MDP:
         raise InputError("epsilon must be one number. For several, use jax.vmap over mix.")
     if is_concrete(epsilon) and not 0 <= np.asarray(epsilon) <= 1:
         raise InputError(f"epsilon is a probability: it must be in [0, 1], not {epsilon}.")
+    mdp = as_mdp(mdp)
     return replace(mdp, transitions=_mixture(mdp.transitions, mdp.available, epsilon))
 
 

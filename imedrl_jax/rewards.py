@@ -146,7 +146,7 @@ class TruncatedNormal(RewardLaw):
         return jnp.clip(mean, self.low, self.high)
 
     def sample(self, pair: Index, noise: Noise) -> Float[Array, ""]:
-        law = jax.tree.map(lambda table: get(table, pair), self)
+        law = jax.tree.map(lambda table: get(table, pair).astype(float), self)
 
         def invert() -> Array:
             start, end, scale = law._standardised()

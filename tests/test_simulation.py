@@ -225,6 +225,20 @@ def test_degenerate_mdps_have_no_regret_and_no_nan(mdp):
         assert not result.regret.any()
 
 
+def test_an_mdp_built_in_the_other_precision():
+    single = ij.make_env("river-swim-6")
+    with jax.enable_x64(True):
+        double = ij.make_env("river-swim-6")
+        assert ij.simulate(single, ij.IMEDRL(), 100, 2).regret.dtype == np.float64
+    first, second = (ij.simulate(mdp, ij.IMEDRL(), 100, 2) for mdp in (single, double))
+    np.testing.assert_array_equal(first.regret, second.regret)
+
+
+def test_simulate_under_jit_points_to_run():
+    with pytest.raises(ij.InputError, match="use run"):
+        jax.jit(lambda: ij.simulate(masked_mdp(), ij.IMEDRL(), 10))()
+
+
 def test_default_checkpoints_suit_linear_and_log_axes():
     times = ij.simulate(ij.envs.bandit([0.5]), Fixed(0), 1e5, 1).times
     assert 190 <= len(times) <= 220

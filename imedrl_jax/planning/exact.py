@@ -9,7 +9,6 @@ value iteration. The rate falls geometrically, and the fixed point is the undisc
 
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +17,7 @@ from jaxtyping import Array
 
 from imedrl_jax.errors import InputError, is_concrete
 from imedrl_jax.kernels import select
-from imedrl_jax.mdp import MDP
+from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.solution import Solution
 
 _FIRST_RATE = 1e-2
@@ -52,7 +51,7 @@ def solve(mdp: MDP) -> Solution:
     >>> print(f"{solve(make_env('river-swim-6')).gain:.4f}")
     0.8750
     """
-    chex.assert_rank(mdp.transitions, 3, exception_type=InputError)
+    mdp = as_mdp(mdp)
     solution, gains = _solve(mdp)
     if is_concrete(solution) and not solution.converged:
         raise InputError(_diagnosis(mdp, np.asarray(gains)))

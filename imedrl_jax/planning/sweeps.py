@@ -19,7 +19,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax.errors import InputError, is_concrete
 from imedrl_jax.kernels import extremes, greatest_row, larger, put, select, smaller, sparse_product
-from imedrl_jax.mdp import MDP
+from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.solution import Solution
 
 DAMPING = 0.9
@@ -137,7 +137,7 @@ def value_iteration(
             is at most this share of the reward scale.
         max_sweeps: Stop after this many sweeps in any case.
     """
-    chex.assert_rank(mdp.transitions, 3, exception_type=InputError)
+    mdp = as_mdp(mdp)
     mask = mdp.available if actions is None else jnp.asarray(actions, bool)
     start = jnp.zeros(mdp.num_states) if bias is None else jnp.asarray(bias, float)
     chex.assert_shape(mask, mdp.available.shape, exception_type=InputError)

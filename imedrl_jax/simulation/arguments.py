@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 from imedrl_jax.agents import Agent, StagedAgent
 from imedrl_jax.errors import InputError, is_concrete, whole_number
 from imedrl_jax.kernels import select
-from imedrl_jax.mdp import MDP, Task, Transition
+from imedrl_jax.mdp import Task, Transition
 
 MAX_HORIZON = 2_000_000_000
 """Times and counts are 32-bit integers."""
@@ -54,19 +54,15 @@ def as_key(key: Any) -> Array:
     return jax.random.key(whole_number(key, "key", 0, 2**32 - 1) if is_concrete(key) else key)
 
 
-def as_staged(agent: Any, mdp: Any) -> StagedAgent:
-    """The agent in the form that the drivers take, checked against the MDP."""
-    if not isinstance(mdp, MDP):
-        raise InputError(f"Expected an MDP, from make_env or make_mdp, not {type(mdp).__name__}.")
-    if mdp.transitions.ndim != 3:
-        raise InputError("Expected one MDP, not a stack. For several, use jax.vmap over run.")
+def as_staged(agent: Any, task: Task) -> StagedAgent:
+    """The agent in the form that the drivers take, checked against the task."""
     if isinstance(agent, type) or not isinstance(agent, Agent):
         raise InputError(
             "The agent must be an object with init, act and update methods, such as IMEDRL() or "
             f"make_agent('imed-rl'), not {agent!r}."
         )
     if isinstance(agent, StagedAgent):
-        agent.check(mdp.task)
+        agent.check(task)
         return agent
     leaves, structure = jax.tree.flatten(agent)
     is_array = [isinstance(leaf, Array | np.ndarray | np.number | int | float) for leaf in leaves]

@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Array
 
 from imedrl_jax.agents import Agent
-from imedrl_jax.errors import InputError, look_up, whole_number
-from imedrl_jax.mdp import MDP
+from imedrl_jax.errors import InputError, is_concrete, look_up, whole_number
+from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning import solve
 from imedrl_jax.simulation import lockstep, serial
 from imedrl_jax.simulation.arguments import as_key, as_staged, padded_times, recorded_times
@@ -66,8 +66,11 @@ def simulate(
     >>> result.times.tolist(), result.regret.shape
     ([10, 500], (4, 2))
     """
-    agent, times = as_staged(agent, mdp), recorded_times(horizon, checkpoints)
+    mdp = as_mdp(mdp)
+    agent, times = as_staged(agent, mdp.task), recorded_times(horizon, checkpoints)
     seeds, key = whole_number(seeds, "seeds"), as_key(key)
+    if not is_concrete(mdp, agent, key):
+        raise InputError("simulate is a loop on the host. Under jit or vmap, use run.")
     device = next(iter(mdp.transitions.devices()))
     default = "serial" if device.platform == "cpu" else "lockstep"
     advance = look_up(driver or default, _DRIVERS, "driver")

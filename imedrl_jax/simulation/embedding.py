@@ -11,7 +11,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array
 
 from imedrl_jax.agents import Agent, StagedAgent
-from imedrl_jax.mdp import MDP
+from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning import Solution, solve
 from imedrl_jax.simulation import lockstep, serial
 from imedrl_jax.simulation.arguments import NEVER, as_key, as_staged, recorded_times
@@ -32,8 +32,8 @@ def run(mdp: MDP, agent: Agent, key: Any, horizon: float, *, checkpoints: Any = 
         horizon: The number of steps. It must be static under `jit`.
         checkpoints: The times to record, also static. By default about 200.
     """
-    times = recorded_times(horizon, checkpoints)
-    return _run(mdp, as_staged(agent, mdp), solve(mdp), as_key(key), times)
+    mdp, times = as_mdp(mdp), recorded_times(horizon, checkpoints)
+    return _run(mdp, as_staged(agent, mdp.task), solve(mdp), as_key(key), times)
 
 
 @jax.jit
