@@ -49,13 +49,13 @@ def put(array: Array, index: Index, value: ArrayLike, when: ArrayLike = True) ->
     window = lax.reshape(lax.convert_element_type(value, array.dtype), shape)
     masked = when is not True
 
-    def in_place(array: Array, start: list[Array], window: Array, when: Any) -> Array:
+    def in_place(array: Array, start: Any, window: Any, when: Any) -> Array:
         if masked:
             old = lax.dynamic_slice(array, start, shape, allow_negative_indices=False)
             window = jnp.where(when, window, old)
         return lax.dynamic_update_slice(array, window, start, allow_negative_indices=False)
 
-    def elementwise(array: Array, start: list[Array], window: Array, when: Any) -> Array:
+    def elementwise(array: Array, start: Any, window: Any, when: Any) -> Array:
         """On a GPU a scatter is a kernel of its own, whereas this fuses with its neighbours."""
         if lax.axis_size(_BATCH) * array.size > _FREE_ELEMENTS:
             return in_place(array, start, window, when)

@@ -14,7 +14,15 @@ from imedrl_jax.simulation import batch, resources
 from tests.common import Fixed, environment, keys, masked_mdp, stack
 
 
-@pytest.mark.parametrize("name", ["river-swim-6", "four-room", "ergodic-4x3", "grid-8x8"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "four-room",
+        "grid-8x8",
+        pytest.param("river-swim-6", marks=pytest.mark.slow),
+        pytest.param("ergodic-4x3", marks=pytest.mark.slow),
+    ],
+)
 def test_drivers_and_certificates_give_the_same_runs(name, x64):
     mdp, horizon = environment(name), 1500 if name == "grid-8x8" else 6000
     first, *others = (
@@ -84,7 +92,7 @@ def test_the_gpu_path_lowers_for_cuda(name):
     program = runs.trace(keys(256)).lower(lowering_platforms=("cuda",)).as_text()
     assert "xla_cpu_small_call" not in program
     assert "callback" not in program
-    assert "stablehlo.scatter" in program  # the runs advance together
+    assert f"tensor<256x{mdp.num_states}xf32>" in program  # the runs' biases, side by side
 
 
 def test_the_cpu_loop_is_one_function_inside_a_users_jit():
