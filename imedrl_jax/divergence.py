@@ -46,10 +46,9 @@ def evaluate(
     y = 1 / (1 + odds)
     lift = odds * y * below_threshold
     ratio = y + odds * y * below_bound  # 1 + lift, but exact near 0
-    inverse = 1 / ratio
-    # Near 1, `ratio` has lost the last digits of `lift`: restore them to first order.
-    log = jnp.log(ratio) + jnp.where(ratio > 0.5, (lift - (ratio - 1)) * inverse, 0)
-    score = below_threshold * inverse
+    # Near 1, `ratio` has lost the last digits of `lift`: restore them.
+    log = jnp.log(ratio) + jnp.where(jnp.abs(lift) < 0.5, lift - (ratio - 1), 0)
+    score = below_threshold / ratio
     terms = jnp.stack([log, score, score * score, larger(lift, 0)])
     return Dual(*dot(terms, weights))
 

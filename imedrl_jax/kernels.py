@@ -159,7 +159,7 @@ def padded(values: Float[Array, " n"]) -> Float[Array, " m"]:
     """`values`, and zeros up to a length at which a loop has no scalar remainder."""
     if len(values) <= 8:
         return values
-    size = max(SHORT_LOOP, round_up(len(values), 16))
+    size = round_up(max(len(values), SHORT_LOOP + 1), 16)
     return lax.dynamic_update_slice(jnp.zeros(size, values.dtype), values, (0,))
 
 

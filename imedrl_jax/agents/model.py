@@ -88,7 +88,9 @@ class EmpiricalModel:
         self, prior: UniformPrior, tolerance: ArrayLike, damping: float = DAMPING
     ) -> tuple["EmpiricalModel", Float[Array, " S"]]:
         """One sweep on the skeleton (see `Plan.sweep`)."""
-        visits, weight = self.seen.visits, prior.weights[1]
+        # Tied to the plan, or XLA would hoist their use out of a loop that seldom runs at all.
+        visits, _ = lax.optimization_barrier((self.seen.visits, self.plan.sweeps))
+        weight = prior.weights[1]
 
         def expectation(move: Array) -> Array:
             observed = sparse_product(move, self.seen.arrivals)[: visits.size].reshape(visits.shape)
@@ -120,15 +122,14 @@ class EmpiricalModel:
         best_biases = jnp.broadcast_to(prior.best_bias(plan, s), seen.visits.shape[:1])
         threshold = plan.gain + greatest(get(plan.advantages, (_ALL, s)))  # γ − b(s)
         reward_counts = jnp.append(reward_weight, get(seen.reward_counts, (s, a)))
+        rewards = jnp.append(jnp.negative(prior.reward_shortfall), get(seen.reward_values, (s, a)))
+        unit = 1 / headroom
         law = _ProductLaw(
-            rewards=jnp.append(
-                jnp.negative(prior.reward_shortfall), get(seen.reward_values, (s, a))
-            )
-            / headroom,
-            reward_weights=reward_counts / (visits + reward_weight),
-            below_threshold=(threshold - (plan.bias - get(plan.bias, (s,)))) / headroom,
-            below_bound=(get(best_biases, (a,)) - plan.bias) / headroom,
-            successor_weights=successors / (visits + successor_weight),
+            rewards=rewards * unit,
+            reward_weights=reward_counts * (1 / (visits + reward_weight)),
+            below_threshold=(threshold - (plan.bias - get(plan.bias, (s,)))) * unit,
+            below_bound=(get(best_biases, (a,)) - plan.bias) * unit,
+            successor_weights=successors * (1 / (visits + successor_weight)),
         )
         return unless_batched(_over_seen_rewards, _over_all_slots)(law, odds)
 
