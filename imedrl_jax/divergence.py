@@ -19,7 +19,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.kernels import dot, larger
+from imedrl_jax.kernels.products import dot
+from imedrl_jax.kernels.reductions import larger
 
 Scalar = Float[Array, ""]
 

@@ -15,7 +15,7 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.kernels import get
+from imedrl_jax.kernels.indexing import get
 from imedrl_jax.rewards import RewardLaw
 from imedrl_jax.sampling import draw, to_thresholds
 

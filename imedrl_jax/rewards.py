@@ -17,7 +17,7 @@ from jax.scipy.stats import norm
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float
 
-from imedrl_jax.kernels import Index, get
+from imedrl_jax.kernels.indexing import Index, get
 from imedrl_jax.sampling import Noise, draw, to_key, to_thresholds, to_uniform
 
 Table = Float[Array, "*batch S A"]

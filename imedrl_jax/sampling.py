@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
-from imedrl_jax.kernels import Index, get
+from imedrl_jax.kernels.indexing import Index, get
 
 Noise = UInt32[Array, "2"]
 """The random bits of one step: a word for the next state, and a word for the reward."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from imedrl_jax.kernels import first
+from imedrl_jax.kernels.reductions import first
 from imedrl_jax.mdp import Task, Transition
 
 State = TypeVar("State")
@@ -47,7 +47,7 @@ class StagedAgent(ABC, Generic[State]):
     """
 
     compiles_whole: ClassVar[bool] = False
-    """Whether the methods keep to what `kernels.one_function` allows."""
+    """Whether the methods keep to what `kernels.compilation.one_function` allows."""
 
     def check(self, task: Task) -> None:
         """Raise `InputError` for a task that the agent cannot handle, or for bad parameters."""

@@ -16,7 +16,8 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax.divergence import Dual
-from imedrl_jax.kernels import extremes, get, larger, put
+from imedrl_jax.kernels.indexing import ALL, get, put
+from imedrl_jax.kernels.reductions import extremes, larger
 
 
 @register_dataclass
@@ -48,7 +49,7 @@ class Certificates:
 
     def with_exact_logs(self, s: Array, visits: Int[Array, " A"]) -> "Certificates":
         """Bring log N up to date for the actions of `s`."""
-        state = slice(None), s
+        state = ALL, s
         logs = jnp.where(visits > 0, jnp.log(visits.astype(float)), get(self.log_visits, state))
         return replace(
             self,
@@ -63,7 +64,7 @@ class Certificates:
 
     def lower_bounds(self, s: Array, gaps: Float[Array, " A"]) -> Float[Array, " A"]:
         """A lower bound on K for each action of `s`."""
-        state = slice(None), s
+        state = ALL, s
         slope = get(self.slope, state)
         drift = slope * get(self.drift, state)
         bound = get(self.intercept, state) + slope * gaps - drift * (get(self.tilt, state) + drift)

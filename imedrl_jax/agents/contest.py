@@ -7,7 +7,8 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, Bool, Float, Int
 
 from imedrl_jax.divergence import MAX_NEWTON_STEPS
-from imedrl_jax.kernels import get, larger, least, position_of_least, put, smaller
+from imedrl_jax.kernels.indexing import get, put
+from imedrl_jax.kernels.reductions import larger, least, position_of_least, smaller
 
 NOWHERE = -1
 

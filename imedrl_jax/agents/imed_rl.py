@@ -20,10 +20,10 @@ from imedrl_jax.agents.contest import NOWHERE, Contest, tie_tolerance
 from imedrl_jax.agents.model import EmpiricalModel
 from imedrl_jax.agents.priors import UniformPrior
 from imedrl_jax.errors import InputError, is_concrete, whole_number
-from imedrl_jax.kernels import Index, get, larger, put, select, smaller
+from imedrl_jax.kernels.indexing import ALL, Index, get, put, select
+from imedrl_jax.kernels.reductions import larger, smaller
 from imedrl_jax.mdp import Task, Transition
 
-_ALL = slice(None)
 _TOLERANCES = [min(1e-3, 0.1 / math.sqrt(2 ** (31 - zeros))) for zeros in range(32)]
 """By the number of leading zeros of the time."""
 
@@ -109,8 +109,8 @@ class IMEDRL(StagedAgent[IMEDRLState]):
             return super().recall(state, s, key)
         model, action = state.model, get(state.last_actions, (s,))
         advantages = model.plan.advantages
-        gaps = get(advantages, (action, s)) - get(advantages, (_ALL, s))
-        lower = self._index(state, (_ALL, s), gaps, state.certificates.lower_bounds(s, gaps))
+        gaps = get(advantages, (action, s)) - get(advantages, (ALL, s))
+        lower = self._index(state, (ALL, s), gaps, state.certificates.lower_bounds(s, gaps))
         own = state.certificates.log_ceiling(s, action, get(model.seen.visits, (action, s)))
         own += tie_tolerance(gaps.dtype)
         beaten = ((gaps >= 0) & (lower > own)) | (jnp.arange(len(gaps)) == action)
@@ -153,8 +153,8 @@ class IMEDRL(StagedAgent[IMEDRLState]):
 
     def _needs_sweep(self, state: IMEDRLState, s: Array) -> Array:
         # An unplayed action has the least index whatever the bias is.
-        unavailable = get(state.model.plan.advantages, (_ALL, s)) == -jnp.inf
-        played = get(state.model.seen.visits, (_ALL, s)) > 0
+        unavailable = get(state.model.plan.advantages, (ALL, s)) == -jnp.inf
+        played = get(state.model.seen.visits, (ALL, s)) > 0
         return self._may_sweep(state) & (played | unavailable).all()
 
     def _sweep(self, state: IMEDRLState, s: Array, key: Array | None) -> IMEDRLState:
@@ -166,13 +166,12 @@ class IMEDRL(StagedAgent[IMEDRLState]):
         model, move = state.model.sweep(self.prior, self._tolerance(state))
         return replace(state, model=model, certificates=state.certificates.weaken(move))
 
-    # Second stage: the indexes.
+    # Second and third stages: the indexes.
 
     def _index(self, state: IMEDRLState, pairs: Index, gaps: Array, kinf: Array) -> Array:
         """The indexes of played pairs, given as (action, state). They increase with `kinf`."""
-        return get(state.model.seen.visits, pairs) * kinf + get(
-            state.certificates.log_visits, pairs
-        )
+        visits = get(state.model.seen.visits, pairs)
+        return visits * kinf + get(state.certificates.log_visits, pairs)
 
     def _max_odds(self, state: IMEDRLState, headroom: Array) -> ArrayLike:
         """The end of the dual's range."""
@@ -182,16 +181,16 @@ class IMEDRL(StagedAgent[IMEDRLState]):
         self, state: IMEDRLState, s: Array, key: Array | None = None, exhaustive: bool = False
     ) -> IMEDRLState:
         """Enclose the indexes of `s` in intervals, in O(A)."""
-        visits = get(state.model.seen.visits, (_ALL, s))
+        visits = get(state.model.seen.visits, (ALL, s))
         state = replace(state, certificates=state.certificates.with_exact_logs(s, visits))
         gaps, headroom = state.model.gaps(self.prior, s)
         certified = state.certificates.lower_bounds(s, gaps) if self.certificates else 0
         # By Jensen's inequality, K ≤ log(1 + gap/headroom) ≤ gap/headroom.
         upper = jnp.where(gaps > 0, gaps / headroom, 0)
         lower = jnp.where(headroom > 0, smaller(certified, upper), upper)
-        infinities = get(state.certificates.log_visits, (_ALL, s))
+        infinities = get(state.certificates.log_visits, (ALL, s))
         lower, upper = (
-            jnp.where(visits > 0, self._index(state, (_ALL, s), gaps, kinf), infinities)
+            jnp.where(visits > 0, self._index(state, (ALL, s), gaps, kinf), infinities)
             for kinf in (lower, upper)
         )
         return replace(state, contest=Contest.between(s, lower, upper, exhaustive))

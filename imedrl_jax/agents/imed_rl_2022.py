@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike
 from imedrl_jax.agents.imed_rl import IMEDRL, IMEDRLState
 from imedrl_jax.agents.priors import UniformPrior
 from imedrl_jax.errors import InputError
-from imedrl_jax.kernels import Index, extremes, get
+from imedrl_jax.kernels.indexing import Index, get
+from imedrl_jax.kernels.reductions import extremes
 from imedrl_jax.mdp import Task
 
 

@@ -16,11 +16,13 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from imedrl_jax.agents.observations import Observations
 from imedrl_jax.agents.priors import UniformPrior
 from imedrl_jax.divergence import Dual, evaluate
-from imedrl_jax.kernels import get, greatest, padded, put, sparse_product, unless_batched
+from imedrl_jax.kernels.compilation import unless_batched
+from imedrl_jax.kernels.indexing import ALL, get, put
+from imedrl_jax.kernels.products import padded, sparse_product
+from imedrl_jax.kernels.reductions import greatest
 from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.planning.sweeps import DAMPING, Plan
 
-_ALL = slice(None)
 _SKELETON_STEPS = np.exp(np.sqrt(np.arange(463))).clip(max=2**31 - 1).astype(np.int32)
 """Entry k is the greatest n with log² n ≤ k. One more visit raises log² n by less than 1."""
 
@@ -76,8 +78,8 @@ class EmpiricalModel:
         needed = get(self.skeleton_visits, (s,))
         needed += get(seen.visits, pair) > get(jnp.asarray(_SKELETON_STEPS), (needed,))
         skeleton_visits = put(self.skeleton_visits, (s,), needed, when)
-        in_skeleton = get(seen.visits, (_ALL, s)) >= get(skeleton_visits, (s,))
-        residual = greatest(jnp.where(in_skeleton, get(advantages, (_ALL, s)), -jnp.inf))
+        in_skeleton = get(seen.visits, (ALL, s)) >= get(skeleton_visits, (s,))
+        residual = greatest(jnp.where(in_skeleton, get(advantages, (ALL, s)), -jnp.inf))
         return EmpiricalModel(
             seen=seen,
             skeleton_visits=skeleton_visits,
@@ -107,7 +109,7 @@ class EmpiricalModel:
         rounding error of 0 is returned as 0.
         """
         plan = self.plan
-        advantages = get(plan.advantages, (_ALL, s))
+        advantages = get(plan.advantages, (ALL, s))
         best = greatest(advantages)
         headroom = prior.best_bias(plan, s) - get(plan.bias, (s,)) - (plan.gain + best)
         headroom = jnp.where(headroom > 4 * jnp.finfo(best.dtype).eps, headroom, 0)
@@ -120,7 +122,7 @@ class EmpiricalModel:
         reward_weight, successor_weight = prior.weights
         successors = get(seen.successors, (s, a)) + successor_weight * prior.successors(plan, s, a)
         best_biases = jnp.broadcast_to(prior.best_bias(plan, s), seen.visits.shape[:1])
-        threshold = plan.gain + greatest(get(plan.advantages, (_ALL, s)))  # γ − b(s)
+        threshold = plan.gain + greatest(get(plan.advantages, (ALL, s)))  # γ − b(s)
         reward_counts = jnp.append(reward_weight, get(seen.reward_counts, (s, a)))
         rewards = jnp.append(jnp.negative(prior.reward_shortfall), get(seen.reward_values, (s, a)))
         unit = 1 / headroom

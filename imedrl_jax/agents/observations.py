@@ -7,7 +7,9 @@ from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from imedrl_jax.kernels import get, position_of_least, put, round_up
+from imedrl_jax.kernels.indexing import get, put
+from imedrl_jax.kernels.products import round_up
+from imedrl_jax.kernels.reductions import position_of_least
 from imedrl_jax.mdp import Task, Transition
 
 

@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array
 
 from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.kernels import select
+from imedrl_jax.kernels.indexing import select
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.solution import Solution
 

@@ -18,7 +18,9 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.kernels import extremes, greatest_row, larger, put, select, smaller, sparse_product
+from imedrl_jax.kernels.indexing import put, select
+from imedrl_jax.kernels.products import sparse_product
+from imedrl_jax.kernels.reductions import extremes, greatest_row, larger, smaller
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.solution import Solution
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from imedrl_jax.agents import Agent, StagedAgent
 from imedrl_jax.errors import InputError, is_concrete, whole_number
-from imedrl_jax.kernels import select
+from imedrl_jax.kernels.indexing import select
 from imedrl_jax.mdp import Task, Transition
 
 MAX_HORIZON = 2_000_000_000

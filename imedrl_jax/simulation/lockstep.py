@@ -7,7 +7,7 @@ import jax
 from jax import lax
 from jaxtyping import Array, Int
 
-from imedrl_jax.kernels import select
+from imedrl_jax.kernels.indexing import select
 from imedrl_jax.simulation.replication import Experiment, Replication
 
 _TICKS_PER_TEST = 4

@@ -9,7 +9,8 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from imedrl_jax.agents import StagedAgent
-from imedrl_jax.kernels import get, put, select, totals
+from imedrl_jax.kernels.indexing import get, put, select
+from imedrl_jax.kernels.reductions import totals
 from imedrl_jax.mdp import MDP, Transition
 from imedrl_jax.planning import Solution
 from imedrl_jax.sampling import Noise, draw, to_key, to_thresholds

@@ -39,9 +39,8 @@ def lay_out(
     Raises `InputError` if even the smallest division would not fit in memory.
     """
     record = 2 * times * mdp.transitions.itemsize + 4 * mdp.available.size
-    state = sum(
-        x.size * x.dtype.itemsize for x in jax.tree.leaves(_init.eval_shape(agent, mdp, key))
-    )
+    shapes = jax.tree.leaves(_init.eval_shape(agent, mdp, key))
+    state = sum(x.size * x.dtype.itemsize for x in shapes)
     run = _COPIES * (record + state)
     tables = _COPIES * mdp.transitions.nbytes
 

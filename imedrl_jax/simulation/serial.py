@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from imedrl_jax.kernels import get, one_function
+from imedrl_jax.kernels.compilation import one_function
+from imedrl_jax.kernels.indexing import get
 from imedrl_jax.simulation.replication import Experiment, Replication
 
 _BLOCK = 256
