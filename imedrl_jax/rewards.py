@@ -25,6 +25,10 @@ Fault = tuple[Any, str]
 """A NumPy mask of the pairs at fault, and what is wrong with them."""
 
 
+def _finite(table: Any) -> Any:
+    return np.isfinite(table)
+
+
 class RewardLaw(ABC):
     """The reward distributions of all pairs."""
 
@@ -161,7 +165,7 @@ class TruncatedNormal(RewardLaw):
         return np.where(spread, self.low, self.loc), np.where(spread, self.high, self.loc)
 
     def faults(self) -> Iterator[Fault]:
-        yield ~np.isfinite(self.loc + self.scale), "loc and scale must be finite"
+        yield ~_finite(self.loc + self.scale), "loc and scale must be finite"
         yield self.scale < 0, "the scale must not be negative"
         yield (
             self.high - self.low < 0.1 * self.scale,
@@ -193,7 +197,7 @@ class Beta(RewardLaw):
         return np.zeros_like(self.alpha), np.ones_like(self.alpha)
 
     def faults(self) -> Iterator[Fault]:
-        valid = (self.alpha > 0) & (self.beta > 0) & np.isfinite(self.alpha + self.beta)
+        valid = (self.alpha > 0) & (self.beta > 0) & _finite(self.alpha + self.beta)
         yield ~valid, "alpha and beta must be positive and finite"
 
 
@@ -216,4 +220,4 @@ class BoundMinusExponential(RewardLaw):
         return np.where(self.scale > 0, -np.inf, self.bound), self.bound
 
     def faults(self) -> Iterator[Fault]:
-        yield ~np.isfinite(self.scale) | (self.scale < 0), "the scale must be finite, not negative"
+        yield ~_finite(self.scale) | (self.scale < 0), "the scale must be finite, not negative"
