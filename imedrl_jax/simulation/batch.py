@@ -6,7 +6,6 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import replace
 from typing import Any, Literal
 
 import jax
@@ -22,7 +21,7 @@ from imedrl_jax.simulation import lockstep, serial
 from imedrl_jax.simulation.arguments import as_key, as_staged, padded_times, recorded_times
 from imedrl_jax.simulation.replication import Experiment, Replication
 from imedrl_jax.simulation.resources import Layout, lay_out
-from imedrl_jax.simulation.result import Result, Status
+from imedrl_jax.simulation.result import Result, Status, without_padding
 
 _DRIVERS = {"serial": serial.advance, "lockstep": lockstep.advance}
 _CALL_SECONDS = 0.2
@@ -128,7 +127,7 @@ class _Job:
         runs, overhead = self._advance(runs, count=0, stop=0)
         self._call_seconds = _CALL_SECONDS + 3 * overhead
         empty = self._collect(runs, count=0)
-        self._result = jax.tree.map(lambda x: np.empty((seeds, *x.shape[1:]), x.dtype), empty)
+        self._tables = jax.tree.map(lambda x: np.empty((seeds, *x.shape[1:]), x.dtype), empty)
 
     def run(self, progress: Callable[[int], object]) -> Result:
         with ThreadPoolExecutor(self._layout.workers) as pool:
@@ -141,7 +140,7 @@ class _Job:
                     progress(sum(self._steps_done))
             finally:
                 self._stopping.set()
-        return replace(self._result, times=self._times)
+        return Result(times=self._times, **self._tables)
 
     def _work(self, worker: int) -> None:
         with jax.enable_x64(self._x64):  # the caller's setting may be local to its thread
@@ -159,9 +158,8 @@ class _Job:
                         self._opening_span = span
                     self._steps_done[worker] += count * (stop - now)
                     now = stop
-                rows = jax.tree.leaves(self._collect(runs, count))
-                for table, part in zip(jax.tree.leaves(self._result), rows, strict=True):
-                    table[first : first + count] = part
+                for name, rows in self._collect(runs, count).items():
+                    self._tables[name][first : first + count] = rows
 
     def _start(self, first: int) -> Replication:
         return _start(self._experiment, self._key, np.uint32(first), self._layout.width)
@@ -175,12 +173,7 @@ class _Job:
             raise InputError(Status.UNAVAILABLE_ACTION.advice)
         return runs, time.perf_counter() - began
 
-    def _collect(self, runs: Replication, count: int) -> Result:
-        result = jax.tree.map(lambda x: np.asarray(x)[:count], _finish(self._experiment, runs))
-        recorded = np.s_[:, : len(self._times)]
-        return replace(
-            result,
-            times=result.times[:, :0],
-            regret=result.regret[recorded],
-            reward_regret=result.reward_regret[recorded],
-        )
+    def _collect(self, runs: Replication, count: int) -> dict[str, np.ndarray]:
+        """The fields of `Result` that have a row for each of the first `count` runs."""
+        result = without_padding(jax.device_get(_finish(self._experiment, runs)), self._times)
+        return {name: rows[:count] for name, rows in vars(result).items() if name != "times"}

@@ -1,7 +1,6 @@
 """`run`: one replication as a pure function, which keeps its speed under a user's `vmap`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -16,7 +15,7 @@ from imedrl_jax.planning import Solution, solve
 from imedrl_jax.simulation import lockstep, serial
 from imedrl_jax.simulation.arguments import NEVER, as_key, as_staged, recorded_times
 from imedrl_jax.simulation.replication import Experiment, Replication
-from imedrl_jax.simulation.result import Result
+from imedrl_jax.simulation.result import Result, without_padding
 
 
 def run(mdp: MDP, agent: Agent, key: Any, horizon: float, *, checkpoints: Any = None) -> Result:
@@ -41,10 +40,7 @@ def _run(mdp: MDP, agent: StagedAgent, solution: Solution, key: Array, times: Ar
     experiment = Experiment.of(mdp, agent, solution, jnp.append(times, NEVER))
     runs = jax.tree.map(lambda x: x[None], experiment.start(key))
     runs = _advance(jax.tree.map(lambda _: False, experiment))(experiment, runs, times[-1:])
-    result = Result.of(experiment, jax.tree.map(lambda x: x[0], runs))
-    return replace(
-        result, times=times, regret=result.regret[:-1], reward_regret=result.reward_regret[:-1]
-    )
+    return without_padding(Result.of(experiment, jax.tree.map(lambda x: x[0], runs)), times)
 
 
 def _advance(per_run: Any) -> Callable[[Experiment, Replication, Array], Replication]:

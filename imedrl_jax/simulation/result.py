@@ -1,7 +1,7 @@
 """What a simulation returns."""
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntFlag
 
 import jax
@@ -77,6 +77,17 @@ class Result:
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a NumPy `.npz` archive, which `load_result` and `numpy.load` read."""
         storage.write(path, vars(self), overwrite)
+
+
+def without_padding(result: Result, times: Array | np.ndarray) -> Result:
+    """`result` at `times` alone, which are the experiment's times before their padding."""
+    recorded = np.s_[..., : len(times)]
+    return replace(
+        result,
+        times=times,
+        regret=result.regret[recorded],
+        reward_regret=result.reward_regret[recorded],
+    )
 
 
 def load_result(path: str | os.PathLike[str]) -> Result:
