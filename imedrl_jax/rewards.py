@@ -26,6 +26,7 @@ Fault = tuple[Any, str]
 
 
 def _finite(table: Any) -> Any:
+    """`np.isfinite` of a parameter, which is a NumPy array while `make_mdp` checks it."""
     return np.isfinite(table)
 
 

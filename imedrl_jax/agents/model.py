@@ -49,17 +49,15 @@ class EmpiricalModel:
 
     def add(self, prior: UniformPrior, transition: Transition, when: ArrayLike) -> "EmpiricalModel":
         """Take in one observation, in O(A)."""
-        s, pair, plan = transition.state, (transition.action, transition.state), self.plan
+        s, a, plan = transition.state, transition.action, self.plan
+        pair = a, s
         seen = self.seen.add(transition, when)
         visits = get(seen.visits, pair).astype(float)
         reward_weight, successor_weight = prior.weights
 
         def imbalance() -> Array:
             """What is missing from the update below if the reward has a weight of its own."""
-            values, counts = (
-                get(seen.reward_values, pair[::-1]),
-                get(seen.reward_counts, pair[::-1]),
-            )
+            values, counts = get(seen.reward_values, (s, a)), get(seen.reward_counts, (s, a))
             earlier = (values * counts).sum() - transition.reward
             mean = (earlier - reward_weight * prior.reward_shortfall) / (visits - 1 + reward_weight)
             rates = 1 / (visits + reward_weight) - 1 / (visits + successor_weight)
@@ -125,7 +123,7 @@ class EmpiricalModel:
         threshold = plan.gain + greatest(get(plan.advantages, (ALL, s)))  # γ − b(s)
         reward_counts = jnp.append(reward_weight, get(seen.reward_counts, (s, a)))
         rewards = jnp.append(jnp.negative(prior.reward_shortfall), get(seen.reward_values, (s, a)))
-        unit = 1 / headroom
+        unit = 1 / headroom  # here and below, one division instead of one for each entry
         law = _ProductLaw(
             rewards=rewards * unit,
             reward_weights=reward_counts * (1 / (visits + reward_weight)),

@@ -42,12 +42,8 @@ class Observations:
         )
 
     def add(self, transition: Transition, when: ArrayLike) -> "Observations":
-        s, a, x, reward = (
-            transition.state,
-            transition.action,
-            transition.next_state,
-            transition.reward,
-        )
+        s, a = transition.state, transition.action
+        x, reward = transition.next_state, transition.reward
         slot = s, a, self._slot(s, a, reward)
         reward_counts = put(self.reward_counts, slot, get(self.reward_counts, slot) + 1, when)
         value = get(self.reward_values, slot)
