@@ -1,7 +1,7 @@
 """Batched regret simulation for average-reward MDPs, in JAX."""
 
-from imedrl_jax import envs, rewards
-from imedrl_jax.agents import IMEDRL, IMEDRL2022, Agent, UniformPrior, make_agent
+from imedrl_jax import agents, envs, rewards
+from imedrl_jax.agents import IMEDRL, IMEDRL2022, Agent, UniformPrior, make_agent, task_for
 from imedrl_jax.divergence import kinf
 from imedrl_jax.envs import make_env
 from imedrl_jax.errors import InputError
@@ -23,6 +23,7 @@ __all__ = [
     "Task",
     "Transition",
     "UniformPrior",
+    "agents",
     "envs",
     "kinf",
     "load_result",
@@ -35,5 +36,6 @@ __all__ = [
     "run",
     "simulate",
     "solve",
+    "task_for",
     "value_iteration",
 ]

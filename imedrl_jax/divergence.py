@@ -31,10 +31,21 @@ MAX_ODDS = 1e17
 class Dual(NamedTuple):
     """The dual at one point. Each field is an expectation, so the parts of a law add up."""
 
-    value: Scalar  # D, a lower bound on K
-    slope: Scalar  # dD/dλ
-    curvature: Scalar  # −d²D/dλ²
-    tilt: Scalar  # E max(λ·u, 0): how far the tilted law is from the law itself
+    value: Array  # D, a lower bound on K
+    slope: Array  # dD/dλ
+    curvature: Array  # −d²D/dλ²
+    tilt: Array  # E max(λ·u, 0): how far the tilted law is from the law itself
+
+
+def terms(below_threshold: Array, below_bound: Array, odds: Array) -> Dual:
+    """The dual of each single atom at γ − v and B − v, both in units of B − γ."""
+    y = 1 / (1 + odds)
+    lift = odds * y * below_threshold
+    ratio = y + odds * y * below_bound  # 1 + lift, but exact near 0
+    # Near 1, `ratio` has lost the last digits of `lift`: restore them.
+    log = jnp.log(ratio) + jnp.where(jnp.abs(lift) < 0.5, lift - (ratio - 1), 0)
+    score = below_threshold / ratio
+    return Dual(log, score, score * score, larger(lift, 0))
 
 
 def evaluate(
@@ -43,15 +54,8 @@ def evaluate(
     weights: Float[Array, " n"],
     odds: Scalar,
 ) -> Dual:
-    """The dual of the atoms at γ − v and B − v, both in units of B − γ."""
-    y = 1 / (1 + odds)
-    lift = odds * y * below_threshold
-    ratio = y + odds * y * below_bound  # 1 + lift, but exact near 0
-    # Near 1, `ratio` has lost the last digits of `lift`: restore them.
-    log = jnp.log(ratio) + jnp.where(jnp.abs(lift) < 0.5, lift - (ratio - 1), 0)
-    score = below_threshold / ratio
-    terms = jnp.stack([log, score, score * score, larger(lift, 0)])
-    return Dual(*dot(terms, weights))
+    """The dual of a law on such atoms."""
+    return Dual(*dot(jnp.stack(terms(below_threshold, below_bound, odds)), weights))
 
 
 def improve(dual: Dual, odds: Scalar, max_odds: ArrayLike = MAX_ODDS) -> Scalar:

@@ -40,8 +40,8 @@ def draw(thresholds: UInt32[Array, "*batch n"], row: Index, bits: ArrayLike) -> 
     return outcome
 
 
-def to_uniform(bits: ArrayLike) -> Float[Array, ""]:
-    """A uniform number strictly between 0 and 1."""
+def to_uniform(bits: ArrayLike) -> Float[Array, "..."]:
+    """A uniform number strictly between 0 and 1, from each word."""
     value = (jnp.asarray(bits).astype(float) + 0.5) * 2.0**-32
     return jnp.minimum(value, 1 - jnp.finfo(value.dtype).epsneg)
 
@@ -49,3 +49,14 @@ def to_uniform(bits: ArrayLike) -> Float[Array, ""]:
 def to_key(words: UInt32[Array, "2"]) -> Array:
     """The random key made of two words."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def to_quick_key(key: Array) -> Array:
+    """A key of Philox, which a CPU computes several times faster, independent of `key`'s draws."""
+    words = jnp.resize(jax.random.key_data(key)[-2:], 2)
+    return jax.random.wrap_key_data(words, impl="philox4x32")
+
+
+def quick_bits(key: Array, shape: tuple[int, ...] = ()) -> UInt32[Array, "..."]:
+    """Random words from `to_quick_key(key)`."""
+    return jax.random.bits(to_quick_key(key), shape, jnp.uint32)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import imedrl_jax as ij
-from imedrl_jax.agents.observations import Observations
+from imedrl_jax.agents.index.observations import Observations
 
 
 def compare_indexes(horizon: int = 100_000, seeds: int = 256) -> None:

@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 import imedrl_jax as ij
-from imedrl_jax.agents.observations import Observations
+from imedrl_jax.agents.index.observations import Observations
 from imedrl_jax.simulation import serial
 from imedrl_jax.simulation.replication import Experiment
 from tests import literal

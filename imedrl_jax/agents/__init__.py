@@ -1,31 +1,84 @@
 """The agents, and their names on the command line."""
 
-import dataclasses
 from typing import Any
 
 from imedrl_jax.agents.base import Agent, Stage, StagedAgent
-from imedrl_jax.agents.imed_rl import IMEDRL
-from imedrl_jax.agents.imed_rl_2022 import IMEDRL2022
-from imedrl_jax.agents.priors import UniformPrior
-from imedrl_jax.errors import canonical_name, look_up
+from imedrl_jax.agents.episodic.optimistic import KLUCRL, UCRL2, UCRL2B
+from imedrl_jax.agents.episodic.posterior import PSRL, TSDE
+from imedrl_jax.agents.episodic.ucrl3 import UCRL3
+from imedrl_jax.agents.index.burnetas_katehakis import BurnetasKatehakis
+from imedrl_jax.agents.index.imed_rl import IMEDRL
+from imedrl_jax.agents.index.imed_rl_2022 import IMEDRL2022
+from imedrl_jax.agents.index.priors import UniformPrior
+from imedrl_jax.agents.index.variants import (
+    IMED,
+    IMEDRLKnownSupport,
+    IMEDRLLazy,
+    IMEDRLOptimistic,
+    IMEDRLSoft,
+)
+from imedrl_jax.agents.knowledge import task_for
+from imedrl_jax.agents.parameters import with_parameter
+from imedrl_jax.agents.q_learning import QLearning
+from imedrl_jax.agents.reference import Oracle, Random
+from imedrl_jax.errors import look_up
 
-AGENTS: dict[str, Any] = {"imed-rl": IMEDRL, "imed-rl-2022": IMEDRL2022}
+AGENTS: dict[str, Any] = {
+    "imed-rl": IMEDRL,
+    "imed-rl-2022": IMEDRL2022,
+    "imed-rl-optimistic": IMEDRLOptimistic,
+    "imed-rl-known-support": IMEDRLKnownSupport,
+    "imed-rl-soft": IMEDRLSoft,
+    "imed-rl-lazy": IMEDRLLazy,
+    "imed": IMED,
+    "burnetas-katehakis": BurnetasKatehakis,
+    "psrl": PSRL,
+    "tsde": TSDE,
+    "ucrl2": UCRL2,
+    "ucrl2b": UCRL2B,
+    "ucrl3": UCRL3,
+    "kl-ucrl": KLUCRL,
+    "q-learning": QLearning,
+    "random": Random,
+    "oracle": Oracle,
+}
 
 
 def make_agent(name: str, **parameters: Any) -> StagedAgent:
-    """The agent of that name, with the given parameters."""
-    kind = look_up(name, AGENTS, "agent")
-    fields = [field.name for field in dataclasses.fields(kind)]
-    return kind(**{canonical_name(key, fields, "parameter"): x for key, x in parameters.items()})
+    """The agent of that name, with the given parameters. Those of a prior can be named directly.
+
+    >>> make_agent("psrl", prior=0.1)
+    PSRL(max_sweeps=1000, prior=0.1, known_rewards=False)
+    """
+    agent = look_up(name, AGENTS, "agent")()
+    for parameter, value in parameters.items():
+        agent = with_parameter(agent, parameter, value)
+    return agent
 
 
 __all__ = [
     "AGENTS",
+    "IMED",
     "IMEDRL",
     "IMEDRL2022",
+    "KLUCRL",
+    "PSRL",
+    "TSDE",
+    "UCRL2",
+    "UCRL2B",
+    "UCRL3",
     "Agent",
+    "BurnetasKatehakis",
+    "IMEDRLKnownSupport",
+    "IMEDRLLazy",
+    "IMEDRLOptimistic",
+    "IMEDRLSoft",
+    "Oracle",
+    "QLearning",
+    "Random",
     "Stage",
     "StagedAgent",
     "UniformPrior",
     "make_agent",
+    "task_for",
 ]

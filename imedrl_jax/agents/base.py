@@ -1,5 +1,6 @@
 """What the drivers ask of an agent."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
+from imedrl_jax.agents.parameters import check_parameters
+from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.reductions import first
 from imedrl_jax.mdp import Task, Transition
 
@@ -48,9 +51,19 @@ class StagedAgent(ABC, Generic[State]):
 
     compiles_whole: ClassVar[bool] = False
     """Whether the methods keep to what `kernels.compilation.one_function` allows."""
+    plans_rarely: ClassVar[bool] = False
+    """Whether `recall` is nearly always certain, so that a GPU does well to plan in rounds."""
+    scratch_tables: ClassVar[int] = 0
+    """How many tables of S·A·S numbers planning holds at once, besides the state."""
+
+    @property
+    def knows(self) -> tuple[str, ...]:
+        """The facts about the MDP that `init` must be told (see `task_for`)."""
+        return ()
 
     def check(self, task: Task) -> None:
         """Raise `InputError` for a task that the agent cannot handle, or for bad parameters."""
+        check_parameters(self)
 
     @abstractmethod
     def init(self, task: Task, key: Array) -> State:
@@ -82,6 +95,29 @@ class StagedAgent(ABC, Generic[State]):
         for stage in self.stages:
             state = finish(stage, state, s, key)
         return self.choose(state, s, key)
+
+
+class ReactiveAgent(StagedAgent[State]):
+    """An agent that never plans."""
+
+    @abstractmethod
+    def react(self, state: State, s: Array, key: Array) -> Array:
+        """The action for the MDP's state `s`."""
+
+    def choose(self, state: State, s: Array, key: Array) -> tuple[State, Array]:
+        return state, self.react(state, s, key)
+
+    def recall(self, state: State, s: Array, key: Array) -> tuple[Array, Array]:
+        return self.react(state, s, key), jnp.bool(True)
+
+
+def require_bounds(agent: StagedAgent, task: Task, *, lower: bool) -> None:
+    """Refuse rewards that have no upper bound or, if one is needed, no lower bound."""
+    name, (low, high) = type(agent).__name__, task.reward_range
+    if lower and not math.isfinite(high - low):
+        raise InputError(f"{name} needs a finite reward_range, not ({low:g}, {high:g}): set one.")
+    if not math.isfinite(high):
+        raise InputError(f"{name} needs an upper bound on the rewards: set one in reward_range.")
 
 
 def finish(stage: Stage, state: State, s: Array, key: Any) -> State:

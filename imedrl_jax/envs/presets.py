@@ -1,7 +1,8 @@
-"""The environments of Pesquerel and Maillard's experiments, by name."""
+"""Environments by name: those of Pesquerel and Maillard's experiments, and five traps."""
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from importlib import resources
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike
 
+from imedrl_jax.envs import traps
 from imedrl_jax.envs.grids import grid
 from imedrl_jax.envs.simple import river_swim
 from imedrl_jax.errors import look_up
@@ -20,8 +22,11 @@ def _paper() -> dict[str, Any]:
     return json.loads(resources.files(__package__).joinpath("paper.json").read_bytes())
 
 
+LAYOUTS: dict[str, list[str]] = _paper()["layouts"]
+
+
 def _drawn(name: str, noise: float = 0.0) -> MDP:
-    return grid(_paper()["layouts"][name], noise=noise)
+    return grid(LAYOUTS[name], noise=noise)
 
 
 def _tabulated(name: str) -> MDP:
@@ -33,12 +38,40 @@ def _tabulated(name: str) -> MDP:
     return make_mdp(P, R, initial=table["initial"])
 
 
-PRESETS: dict[str, Callable[[], MDP]] = {
-    "river-swim-6": partial(river_swim, 6),
-    "river-swim-25": partial(river_swim, 25, right_reward=0.99),
-    **{name: partial(_drawn, name) for name in ("four-room", "two-room")},
-    **{name: partial(_drawn, name, 0.01) for name in ("grid-8x8", "grid-12x12", "grid-16x16")},
-    **{name: partial(_tabulated, name) for name in ("reward-rich", "nasty")},
+@dataclass(frozen=True)
+class Preset:
+    build: Callable[[], MDP]
+    description: str
+
+    def __call__(self) -> MDP:
+        return self.build()
+
+
+PRESETS = {
+    "river-swim-6": Preset(partial(river_swim, 6), "A chain that pays 1 upstream, 0.005 downstream"),
+    "river-swim-25": Preset(
+        partial(river_swim, 25, right_reward=0.99), "A longer one, which pays 0.99 upstream"
+    ),
+    **{
+        name: Preset(partial(_drawn, name), "Slippery rooms whose goal pays 0.99")
+        for name in ("four-room", "two-room")
+    },
+    **{
+        name: Preset(partial(_drawn, name, 0.01), "A random toric grid with a noisy goal")
+        for name in ("grid-8x8", "grid-12x12", "grid-16x16")
+    },
+    "reward-rich": Preset(partial(_tabulated, "reward-rich"), "Most pairs pay at least 0.4"),
+    "nasty": Preset(partial(_tabulated, "nasty"), "Two cycles of close value, and a bottleneck"),
+    **{
+        f"trap-river-{size}": Preset(
+            partial(river_swim, size, left_reward=bait, right_reward=0.99),
+            f"RiverSwim that pays {bait} downstream, and 0.99 upstream",
+        )
+        for size, bait in ((6, 0.3), (25, 0.05))
+    },
+    "trap-lock-10": Preset(traps.lock, "Nine unpaid steps lead to 0.99; a slip leads back to 0.5"),
+    "trap-bottleneck": Preset(traps.bottleneck, "Stay for 0.5, or reach 0.9 once in 100 tries"),
+    "trap-line-5": Preset(traps.line, "A line with Bernoulli rewards of 0.5 and 0.6 at its ends"),
 }
 
 

@@ -1,9 +1,10 @@
 """Extremes and sums that compile to short or vectorised code, and never to a library call."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 
 def larger(x: ArrayLike, y: ArrayLike) -> Array:
@@ -54,6 +55,13 @@ def totals(*arrays: Array) -> tuple[Array, ...]:
     return tuple(lax.reduce(arrays, zeros, lambda x, y: tuple(map(lax.add, x, y)), axes))
 
 
+def compensated_add(total: Array, remainder: Array, term: Array) -> tuple[Array, Array]:
+    """Kahan's step: the new total, and what rounding has left out of it."""
+    term += remainder
+    new = total + term
+    return new, term - (new - total)
+
+
 def extremes(values: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """The least and the greatest value."""
     if len(values) <= 8:
@@ -77,7 +85,12 @@ def extremes(values: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array,
     )
 
 
-def greatest_row(rows: Float[Array, "m n"]) -> Float[Array, " n"]:
+def maxima_of_rows(rows: Float[Array, "m n"]) -> Float[Array, " m"]:
+    """`rows.max(axis=1)`."""
+    return jax.vmap(lambda row: extremes(row)[1])(rows)
+
+
+def greatest_row(rows: Real[Array, "m n"]) -> Real[Array, " n"]:
     """`rows.max(axis=0)`, by folding the rows in half."""
     while (m := len(rows)) > 1:
         rows = larger(rows[: (m + 1) // 2], rows[m // 2 :])

@@ -96,6 +96,10 @@ class _Plain(StagedAgent[Any]):
         pairs = zip(self.arrays, self.objects, strict=True)
         return self.structure.unflatten([x if held is None else held.value for x, held in pairs])
 
+    @property
+    def knows(self) -> tuple[str, ...]:
+        return tuple(getattr(self._agent, "knows", ()))
+
     def init(self, task: Task, key: Array) -> Any:
         return jax.tree.map(jnp.asarray, self._agent.init(task, key))
 

@@ -1,9 +1,15 @@
-"""The GPU's driver: one flat loop, in which each run plans or steps as it needs, under masks."""
+"""The GPU's driver: all runs move together, under masks.
 
+Where planning is small and frequent, there is one flat loop in which each run plans or steps as
+it needs. Where it is large and rare, runs that need a plan wait, and then get theirs together.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
@@ -13,24 +19,40 @@ from imedrl_jax.simulation.replication import Experiment, Replication
 _TICKS_PER_TEST = 4
 """Asking whether any run is unfinished makes the host wait for the device, so ask rarely."""
 
+_PATIENCE = 32
+"""A round of planning is due once the runs have waited this many ticks on average."""
+
 
 def advance(
     experiment: Experiment, runs: Replication, stops: Int[Array, " runs"], per_run: Any
 ) -> Replication:
     """Take each run to its stopping time. `per_run` flags the experiment's batched leaves."""
     axes = jax.tree.map(lambda flag: 0 if flag else None, per_run)
-    tick = jax.vmap(_tick, in_axes=(axes, 0, 0))
     unroll = jax.default_backend() != "cpu"  # on a CPU it only lengthens compilation
 
-    def ticks(runs: Replication) -> Replication:
-        return lax.fori_loop(
-            0, _TICKS_PER_TEST, lambda _, runs: tick(experiment, runs, stops), runs, unroll=unroll
-        )
+    def each(move: Callable[..., Replication], runs: Replication) -> Replication:
+        return jax.vmap(move, in_axes=(axes, 0, 0))(experiment, runs, stops)
 
-    return lax.while_loop(lambda runs: (runs.time < stops).any(), ticks, runs)
+    def ticks(tick: Callable[..., Replication], runs: Replication) -> Replication:
+        return lax.fori_loop(0, _TICKS_PER_TEST, lambda _, x: each(tick, x), runs, unroll=unroll)
+
+    def one_round(runs: Replication) -> Replication:
+        def follow(carry: tuple[Replication, Array]) -> tuple[Replication, Array]:
+            runs = ticks(_follow, carry[0])
+            waiting = jnp.mean(~runs.decided, where=runs.time < stops, dtype=float)
+            return runs, carry[1] + _TICKS_PER_TEST * waiting
+
+        def can_wait(carry: tuple[Replication, Array]) -> Array:
+            runs, waited = carry
+            return (runs.decided & (runs.time < stops)).any() & (waited < _PATIENCE)
+
+        return lax.while_loop(can_wait, follow, (each(_decide, runs), jnp.zeros(())))[0]
+
+    body = one_round if experiment.agent.plans_rarely else lambda runs: ticks(_plan_or_step, runs)
+    return lax.while_loop(lambda runs: (runs.time < stops).any(), body, runs)
 
 
-def _tick(experiment: Experiment, run: Replication, stop: Array) -> Replication:
+def _plan_or_step(experiment: Experiment, run: Replication, stop: Array) -> Replication:
     """A burst of each stage that is due, and a step if that completes the decision."""
     agent, learner, s, key = experiment.agent, run.learner, run.state, run.agent_key
     ready = run.time < stop
@@ -41,3 +63,14 @@ def _tick(experiment: Experiment, run: Replication, stop: Array) -> Replication:
     chosen, action = agent.choose(learner, s, key)
     run = replace(run, learner=select(ready, chosen, learner), action=action)
     return experiment.record(experiment.step(run, run.noise(run.time), ready))
+
+
+def _decide(experiment: Experiment, run: Replication, stop: Array) -> Replication:
+    return select(~run.decided & (run.time < stop), experiment.decide(run), run)
+
+
+def _follow(experiment: Experiment, run: Replication, stop: Array) -> Replication:
+    """A step, if the action is known."""
+    ready = run.decided & (run.time < stop)
+    run = experiment.record(experiment.step(run, run.noise(run.time), ready))
+    return select(ready, experiment.recall(run), run)

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from imedrl_jax.agents import StagedAgent
+from imedrl_jax.agents import StagedAgent, task_for
 from imedrl_jax.kernels.indexing import get, put, select
 from imedrl_jax.kernels.reductions import totals
-from imedrl_jax.mdp import MDP, Transition
+from imedrl_jax.mdp import MDP, Task, Transition
 from imedrl_jax.planning import Solution
 from imedrl_jax.sampling import Noise, draw, to_key, to_thresholds
 
@@ -55,6 +55,7 @@ class Experiment:
 
     mdp: MDP
     agent: StagedAgent
+    task: Task
     thresholds: UInt32[Array, "*batch S A S"]
     gaps: Float[Array, "*batch S A"]
     shortfalls: Float[Array, "*batch S A"]
@@ -68,6 +69,7 @@ class Experiment:
         return cls(
             mdp=mdp,
             agent=agent,
+            task=task_for(agent, mdp, solution),
             thresholds=to_thresholds(mdp.transitions),
             gaps=jnp.where(mdp.available, solution.gaps, 0),
             shortfalls=solution.gain - mdp.mean_rewards,
@@ -77,7 +79,7 @@ class Experiment:
 
     def start(self, key: Array) -> Replication:
         seeds = jax.random.bits(key, (4, 2), jnp.uint32)
-        learner = self.agent.init(self.mdp.task, to_key(seeds[0]))
+        learner = self.agent.init(self.task, to_key(seeds[0]))
         return Replication(
             learner=learner,
             time=jnp.int32(0),
@@ -92,6 +94,16 @@ class Experiment:
             world_seed=seeds[2],
             agent_seed=seeds[3],
         )
+
+    def decide(self, run: Replication) -> Replication:
+        """Plan as needed, and choose the next action."""
+        learner, action = self.agent.act(run.learner, run.state, run.agent_key)
+        return replace(run, learner=learner, action=action, decided=jnp.bool(True))
+
+    def recall(self, run: Replication) -> Replication:
+        """Choose the next action by the agent's shortcut, if it has one."""
+        action, decided = self.agent.recall(run.learner, run.state, run.agent_key)
+        return replace(run, action=action, decided=decided)
 
     def step(self, run: Replication, noise: Noise, when: ArrayLike = True) -> Replication:
         """Play `run.action`, if `when` holds."""

@@ -7,7 +7,7 @@ import jax
 import psutil
 from jaxtyping import Array
 
-from imedrl_jax.agents import StagedAgent
+from imedrl_jax.agents import StagedAgent, task_for
 from imedrl_jax.errors import InputError
 from imedrl_jax.mdp import MDP
 
@@ -41,7 +41,7 @@ def lay_out(
     record = 2 * times * mdp.transitions.itemsize + 4 * mdp.available.size
     shapes = jax.tree.leaves(_init.eval_shape(agent, mdp, key))
     state = sum(x.size * x.dtype.itemsize for x in shapes)
-    run = _COPIES * (record + state)
+    run = _COPIES * (record + state) + agent.scratch_tables * mdp.transitions.nbytes
     tables = _COPIES * mdp.transitions.nbytes
 
     host = _host_memory()
@@ -65,7 +65,7 @@ def _host_memory() -> float:
 
 @jax.jit
 def _init(agent: StagedAgent, mdp: MDP, key: Array) -> Any:
-    return agent.init(mdp.task, key)
+    return agent.init(task_for(agent, mdp), key)
 
 
 def _refuse_beyond(needed: float, room: float, what: str, fix: str) -> None:

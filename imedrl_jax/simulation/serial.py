@@ -1,6 +1,5 @@
 """The CPU's driver: one replication after another, each a compiled loop with real branches."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -37,20 +36,12 @@ def advance(
 
 
 def _advance_one(experiment: Experiment, run: Replication, stop: Array) -> Replication:
-    agent = experiment.agent
-
-    def decide(run: Replication) -> Replication:
-        learner, action = agent.act(run.learner, run.state, run.agent_key)
-        return replace(run, learner=learner, action=action, decided=jnp.bool(True))
-
     def block(run: Replication) -> Replication:
         first, end = run.time, jnp.minimum(run.time + _BLOCK, stop)
         noise = jax.vmap(run.noise)(first + jnp.arange(_BLOCK, dtype=jnp.int32))
 
         def step(run: Replication) -> Replication:
-            run = experiment.step(run, get(noise, (run.time - first,)))
-            action, decided = agent.recall(run.learner, run.state, run.agent_key)
-            return replace(run, action=action, decided=decided)
+            return experiment.recall(experiment.step(run, get(noise, (run.time - first,))))
 
         def segment(run: Replication) -> Replication:
             """The steps up to the next checkpoint, or to the end of the block."""
@@ -59,7 +50,7 @@ def _advance_one(experiment: Experiment, run: Replication, stop: Array) -> Repli
             def stretch(run: Replication) -> Replication:
                 """One full decision, then as many steps as the agent's shortcut allows."""
                 # This loop runs at most once. For a `cond`, XLA would copy the carry.
-                run = lax.while_loop(lambda run: ~run.decided, decide, run)
+                run = lax.while_loop(lambda run: ~run.decided, experiment.decide, run)
                 return lax.while_loop(lambda run: run.decided & (run.time < pause), step, run)
 
             return experiment.record(lax.while_loop(lambda run: run.time < pause, stretch, run))

@@ -1,30 +1,28 @@
-"""The empirical MDP of IMED-RL: observations plus a prior, its skeleton, and a plan for it.
+"""The empirical MDP of an index policy: observations plus a prior, its skeleton, and a plan for it.
 
 Rewards here are at most 0: the agent measures them from their upper bound.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from imedrl_jax.agents.observations import Observations
-from imedrl_jax.agents.priors import UniformPrior
+from imedrl_jax.agents.index.observations import Observations
+from imedrl_jax.agents.index.priors import UniformPrior
 from imedrl_jax.divergence import Dual, evaluate
 from imedrl_jax.kernels.compilation import unless_batched
 from imedrl_jax.kernels.indexing import ALL, get, put
 from imedrl_jax.kernels.products import padded, sparse_product
-from imedrl_jax.kernels.reductions import greatest
+from imedrl_jax.kernels.reductions import greatest, larger
 from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.planning.sweeps import DAMPING, Plan
 
-_SKELETON_STEPS = np.exp(np.sqrt(np.arange(463))).clip(max=2**31 - 1).astype(np.int32)
-"""Entry k is the greatest n with log² n ≤ k. One more visit raises log² n by less than 1."""
 
 
 @register_dataclass
@@ -34,21 +32,27 @@ class EmpiricalModel:
 
     seen: Observations
     skeleton_visits: Int[Array, "*batch S"]
-    """The visits that put an action in the skeleton: log² of the state's greatest (Eq. 12)."""
+    """The visits that put an action in its state's skeleton."""
     plan: Plan
 
     @classmethod
     def start(cls, task: Task, prior: UniformPrior, capacity: int) -> "EmpiricalModel":
         available, zeros = task.available.T, jnp.zeros(task.num_states)
-        rewards = jnp.zeros(available.shape) - prior.reward_shortfall
+        rewards = jax.vmap(jax.vmap(prior.reward))(*jnp.indices(available.shape)[::-1])
         return cls(
             seen=Observations.none(task, capacity),
             skeleton_visits=jnp.zeros(task.num_states, jnp.int32),
             plan=Plan.start(zeros, jnp.where(available, rewards, -jnp.inf), available),
         )
 
-    def add(self, prior: UniformPrior, transition: Transition, when: ArrayLike) -> "EmpiricalModel":
-        """Take in one observation, in O(A)."""
+    def add(
+        self,
+        prior: UniformPrior,
+        skeleton_rule: Callable[[Array, Array, Array], Array],
+        transition: Transition,
+        when: ArrayLike,
+    ) -> "EmpiricalModel":
+        """Take in one observation, in O(A). The rule gives the state's new `skeleton_visits`."""
         s, a, plan = transition.state, transition.action, self.plan
         pair = a, s
         seen = self.seen.add(transition, when)
@@ -59,7 +63,7 @@ class EmpiricalModel:
             """What is missing from the update below if the reward has a weight of its own."""
             values, counts = get(seen.reward_values, (s, a)), get(seen.reward_counts, (s, a))
             earlier = (values * counts).sum() - transition.reward
-            mean = (earlier - reward_weight * prior.reward_shortfall) / (visits - 1 + reward_weight)
+            mean = (earlier + reward_weight * prior.reward(s, a)) / (visits - 1 + reward_weight)
             rates = 1 / (visits + reward_weight) - 1 / (visits + successor_weight)
             return (transition.reward - mean) * rates
 
@@ -73,8 +77,7 @@ class EmpiricalModel:
         )
         advantages = put(plan.advantages, pair, advantage, when)
 
-        needed = get(self.skeleton_visits, (s,))
-        needed += get(seen.visits, pair) > get(jnp.asarray(_SKELETON_STEPS), (needed,))
+        needed = skeleton_rule(get(self.skeleton_visits, (s,)), get(seen.visits, (ALL, s)), a)
         skeleton_visits = put(self.skeleton_visits, (s,), needed, when)
         in_skeleton = get(seen.visits, (ALL, s)) >= get(skeleton_visits, (s,))
         residual = greatest(jnp.where(in_skeleton, get(advantages, (ALL, s)), -jnp.inf))
@@ -100,71 +103,84 @@ class EmpiricalModel:
         plan, move = self.plan.sweep(expectation, skeleton, tolerance, damping)
         return replace(self, plan=plan), move
 
+    def headroom(self, prior: UniformPrior, s: Array, level: Array) -> Float[Array, " A"]:
+        """B − γ for each action of `s`, where γ is the potential of the advantage `level`.
+
+        It is 0 if it would be negative, or within rounding error of 0.
+        """
+        plan = self.plan
+        headroom = prior.best_bias(plan, s) - get(plan.bias, (s,)) - (plan.gain + level)
+        headroom = jnp.where(headroom > 4 * jnp.finfo(level.dtype).eps, headroom, 0)
+        return jnp.broadcast_to(headroom, plan.advantages.shape[:1])
+
     def gaps(self, prior: UniformPrior, s: Array) -> tuple[Float[Array, " A"], Float[Array, " A"]]:
         """For each action of `s`, the gap γ − φ and the headroom B − γ.
 
-        γ is the best potential φ over all actions, in the skeleton or not. A headroom within
-        rounding error of 0 is returned as 0.
+        γ is the best potential φ over all actions, in the skeleton or not.
         """
-        plan = self.plan
-        advantages = get(plan.advantages, (ALL, s))
+        advantages = get(self.plan.advantages, (ALL, s))
         best = greatest(advantages)
-        headroom = prior.best_bias(plan, s) - get(plan.bias, (s,)) - (plan.gain + best)
-        headroom = jnp.where(headroom > 4 * jnp.finfo(best.dtype).eps, headroom, 0)
-        return best - advantages, jnp.broadcast_to(headroom, advantages.shape)
+        return best - advantages, self.headroom(prior, s, best)
 
-    def dual(self, prior: UniformPrior, s: Array, a: Array, headroom: Array, odds: Array) -> Dual:
-        """The dual of a pair's K, on the product of its reward and next-state laws."""
+    def dual(
+        self, prior: UniformPrior, s: Array, a: Array, level: Array, headroom: Array, odds: Array
+    ) -> Dual:
+        """The dual for a pair's law of reward plus next bias, at the threshold of `headroom`."""
         plan, seen = self.plan, self.seen
-        visits = get(seen.visits, (a, s))
-        reward_weight, successor_weight = prior.weights
-        successors = get(seen.successors, (s, a)) + successor_weight * prior.successors(plan, s, a)
-        best_biases = jnp.broadcast_to(prior.best_bias(plan, s), seen.visits.shape[:1])
-        threshold = plan.gain + greatest(get(plan.advantages, (ALL, s)))  # γ − b(s)
+        visits, reward_weight = get(seen.visits, (a, s)), prior.weights[0]
+        next_states = prior.next_states(plan, s, a, get(seen.successors, (s, a)), visits)
+        bounds = jnp.broadcast_to(prior.best_bias(plan, s), seen.visits.shape[:1])
+        threshold = plan.gain + level  # γ − b(s)
         reward_counts = jnp.append(reward_weight, get(seen.reward_counts, (s, a)))
-        rewards = jnp.append(jnp.negative(prior.reward_shortfall), get(seen.reward_values, (s, a)))
+        rewards = jnp.append(prior.reward(s, a), get(seen.reward_values, (s, a)))
         unit = 1 / headroom  # here and below, one division instead of one for each entry
-        law = _ProductLaw(
+        law = _Law(
             rewards=rewards * unit,
             reward_weights=reward_counts * (1 / (visits + reward_weight)),
-            below_threshold=(threshold - (plan.bias - get(plan.bias, (s,)))) * unit,
-            below_bound=(get(best_biases, (a,)) - plan.bias) * unit,
-            successor_weights=successors * (1 / (visits + successor_weight)),
+            next_states=_NextStates(
+                (threshold - (plan.bias - get(plan.bias, (s,)))) * unit,
+                (get(bounds, (a,)) - plan.bias) * unit,
+                *next_states,
+            ),
         )
         return unless_batched(_over_seen_rewards, _over_all_slots)(law, odds)
 
 
-class _ProductLaw(NamedTuple):
-    """Independent rewards [V + 1] and next states [S], in units of the headroom."""
+class _NextStates(NamedTuple):
+    below_threshold: Array
+    below_bound: Array
+    weights: Array
+    weights_after_prior: Array | None
+
+
+class _Law(NamedTuple):
+    """Rewards [V + 1], the prior's first, and next states [S], in units of the headroom."""
 
     rewards: Array
     reward_weights: Array
-    below_threshold: Array
-    below_bound: Array
-    successor_weights: Array
+    next_states: _NextStates
 
 
-def _given_reward(law: _ProductLaw, odds: Array, reward: Array, weight: Array) -> Dual:
-    return evaluate(
-        law.below_threshold - reward, law.below_bound - reward, law.successor_weights * weight, odds
-    )
+def _given_reward(law: _Law, odds: Array, slot: Array) -> Dual:
+    reward, weight = get(law.rewards, (slot,)), get(law.reward_weights, (slot,))
+    below_threshold, below_bound, weights, weights_after_prior = law.next_states
+    if weights_after_prior is not None:
+        weights = jnp.where(slot == 0, weights_after_prior, weights)
+    # An atom that is known to be impossible has no weight, but may lie above the bound.
+    below = larger(below_threshold - reward, -1), larger(below_bound - reward, 0)
+    return evaluate(*below, weights * weight, odds)
 
 
-def _over_all_slots(law: _ProductLaw, odds: Array) -> Dual:
-    parts = jax.vmap(_given_reward, (None, None, 0, 0))(law, odds, law.rewards, law.reward_weights)
+def _over_all_slots(law: _Law, odds: Array) -> Dual:
+    parts = jax.vmap(_given_reward, (None, None, 0))(law, odds, jnp.arange(len(law.rewards)))
     return jax.tree.map(jnp.sum, parts)
 
 
-def _over_seen_rewards(law: _ProductLaw, odds: Array) -> Dual:
-    law = law._replace(
-        below_threshold=padded(law.below_threshold),
-        below_bound=padded(law.below_bound),
-        successor_weights=padded(law.successor_weights),
-    )
+def _over_seen_rewards(law: _Law, odds: Array) -> Dual:
+    law = law._replace(next_states=jax.tree.map(padded, law.next_states))
 
     def add(slot: Array, total: Dual) -> Dual:
-        reward, weight = get(law.rewards, (slot,)), get(law.reward_weights, (slot,))
-        return jax.tree.map(jnp.add, total, _given_reward(law, odds, reward, weight))
+        return jax.tree.map(jnp.add, total, _given_reward(law, odds, slot))
 
     zero = jnp.zeros_like(odds)
     return lax.fori_loop(0, (law.reward_weights > 0).sum(), add, Dual(zero, zero, zero, zero))

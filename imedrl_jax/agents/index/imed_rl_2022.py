@@ -1,14 +1,15 @@
-"""IMED-RL as its authors' published code computes it, for reproducing the paper's figures."""
+"""The index of the code that Pesquerel and Maillard published with their paper."""
 
-import math
 from dataclasses import dataclass, field, replace
 
 import jax.numpy as jnp
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike
 
-from imedrl_jax.agents.imed_rl import IMEDRL, IMEDRLState
-from imedrl_jax.agents.priors import UniformPrior
+from imedrl_jax.agents.index.imed_rl import IMEDRL, IMEDRLState
+from imedrl_jax.agents.index.priors import UniformPrior
+from imedrl_jax.agents.base import require_bounds
+from imedrl_jax.agents.parameters import choice
 from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.indexing import Index, get
 from imedrl_jax.kernels.reductions import extremes
@@ -18,20 +19,20 @@ from imedrl_jax.mdp import Task
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class IMEDRL2022(IMEDRL):
-    """The index N·X + log X with X = K + log B, and log N for the empirically best action.
+    """IMED-RL as its authors' code computes it, for reproducing the paper's figures.
 
+    The index is N·X + log X with X = K + log B, and log N for the empirically best action.
     B is 1 plus the bias's span, with rewards rescaled to [0, 1]. The extra N·log B nearly
     switches exploration off, so with random rewards a run can lock onto a wrong action. Prefer
     `IMEDRL`, which is the algorithm that the paper analyses.
     """
 
     prior: UniformPrior = field(default_factory=lambda: UniformPrior(reward_shortfall=0.5))
-    certificates: bool = field(default=False, metadata={"static": True})
+    certificates: bool = choice(False, "Must stay off: they do not hold for this index.")
 
     def check(self, task: Task) -> None:
         super().check(task)
-        if not math.isfinite(task.reward_range[0]):
-            raise InputError("imed-rl-2022 needs a finite reward_range: set one, or use imed-rl.")
+        require_bounds(self, task, lower=True)
         if self.certificates:
             raise InputError("Certificates do not hold for imed-rl-2022: leave them off.")
 

@@ -1,0 +1,167 @@
+"""The episode mechanism. An algorithm supplies only the model that each episode is planned for."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from imedrl_jax.agents.base import StagedAgent, choose_among, require_bounds
+from imedrl_jax.agents.episodic.statistics import Statistics
+from imedrl_jax.agents.knowledge import facts_for
+from imedrl_jax.agents.parameters import count
+from imedrl_jax.kernels.indexing import ALL, get, put
+from imedrl_jax.mdp import Task, Transition
+from imedrl_jax.planning.extended import Iterate
+from imedrl_jax.planning.sweeps import DAMPING
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Episode:
+    number: Int[Array, "*batch"]
+    start: Int[Array, "*batch"]
+    deadline: Int[Array, "*batch"]
+    """The time of its last possible decision, under TSDE's rule."""
+    allowance: Int[Array, "*batch P"]
+    """The visits that each pair has left."""
+    policy: Bool[Array, "*batch A S"]
+    """The actions to choose among."""
+    bias: Float[Array, "*batch S"]
+    limit_hits: Int[Array, "*batch"]
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class EpisodicState:
+    seen: Statistics
+    episode: Episode
+    available: Bool[Array, "*batch P"]
+    known: dict[str, Array]
+
+
+class Model(NamedTuple):
+    """An optimistic or a sampled MDP, and how to plan for it."""
+
+    rewards: Float[Array, " P"]
+    improve: Callable[[Iterate, Array], Iterate]  # one or more sweeps, given the rewards
+    tolerance: Float[Array, ""]
+    hint: Any = None
+
+    @classmethod
+    def of(
+        cls,
+        rewards: Array,
+        next_values: Callable[[Array], Array],
+        tolerance: Array,
+        damping: float = DAMPING,
+    ) -> "Model":
+        """The model whose pairs have the given next values, as a function of the bias."""
+        return cls(rewards, lambda x, r: x.swept(r + next_values(x.bias), damping), tolerance)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodicAgent(StagedAgent[EpisodicState]):
+    """Follow a policy until it picks a pair whose visits have doubled in this episode."""
+
+    compiles_whole: ClassVar[bool] = True
+    plans_rarely: ClassVar[bool] = True
+    scratch_tables: ClassVar[int] = 8
+
+    max_sweeps: ArrayLike = count(1000, "After this many sweeps, a plan is used as it stands.")
+
+    @abstractmethod
+    def model(self, state: EpisodicState, key: Array) -> Model:
+        """The model for an episode that starts now."""
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        require_bounds(self, task, lower=True)
+
+    def init(self, task: Task, key: Array) -> EpisodicState:
+        self.check(task)
+        zero = jnp.int32(0)
+        spent = Episode(
+            number=zero,
+            start=zero,
+            deadline=zero,
+            allowance=jnp.zeros(task.available.size, jnp.int32),
+            policy=task.available.T,
+            bias=jnp.zeros(task.num_states),
+            limit_hits=zero,
+        )
+        return EpisodicState(
+            seen=Statistics.none(task),
+            episode=spent,
+            available=task.available.T.ravel(),
+            known=facts_for(self, task),
+        )
+
+    def recall(self, state: EpisodicState, s: Array, key: Array) -> tuple[Array, Array]:
+        action = choose_among(get(state.episode.policy, (ALL, s)), key)
+        return action, self._goes_on(state, state.seen.pair(s, action))
+
+    def choose(self, state: EpisodicState, s: Array, key: Array) -> tuple[EpisodicState, Array]:
+        def restart(carry: tuple[Episode, Array, Array]) -> tuple[Episode, Array, Array]:
+            # Tied to the carry, or XLA would hoist the work out of the loop, into every step.
+            tied, tied_key = lax.optimization_barrier((replace(state, episode=carry[0]), key))
+            model_key, action_key = jax.random.split(tied_key)
+            episode = self._next_episode(tied, model_key)
+            return episode, choose_among(get(episode.policy, (ALL, s)), action_key), jnp.bool(True)
+
+        # It runs at most once. Under `vmap` a `cond` would always plan; this does if some run must.
+        start = state.episode, *self.recall(state, s, key)
+        episode, action, _ = lax.while_loop(lambda carry: ~carry[2], restart, start)
+        return replace(state, episode=episode), action
+
+    def update(
+        self, state: EpisodicState, transition: Transition, when: ArrayLike = True
+    ) -> EpisodicState:
+        pair, left = (state.seen.pair(transition.state, transition.action),), state.episode.allowance
+        episode = replace(state.episode, allowance=put(left, pair, get(left, pair) - 1, when))
+        return replace(state, seen=state.seen.add(transition, when), episode=episode)
+
+    def planner_limit_hits(self, state: EpisodicState) -> Array:
+        return state.episode.limit_hits
+
+    def plan(self, state: EpisodicState, key: Array) -> tuple[Iterate, Bool[Array, ""]]:
+        """Value iteration for a new model, and whether it ended at the limit of sweeps."""
+        model = self.model(state, key)
+        rewards = jnp.where(state.available, model.rewards, -jnp.inf)
+        plan = lax.while_loop(
+            lambda plan: plan.exceeds(model.tolerance) & (plan.sweeps < self.max_sweeps),
+            lambda plan: model.improve(plan, rewards),
+            Iterate.start(self._first_bias(state), len(rewards), model.hint),
+        )
+        return plan, plan.exceeds(model.tolerance)
+
+    def _next_episode(self, state: EpisodicState, key: Array) -> Episode:
+        (plan, unfinished), seen, last = self.plan(state, key), state.seen, state.episode
+        return Episode(
+            number=last.number + 1,
+            start=seen.time,
+            deadline=seen.time + (seen.time - last.start),
+            allowance=self._allowance(seen.visits),
+            policy=plan.greedy(self._preference(seen.visits)),
+            bias=plan.bias,
+            limit_hits=last.limit_hits + unfinished,
+        )
+
+    def _goes_on(self, state: EpisodicState, pair: Array) -> Array:
+        """Whether the episode allows playing `pair`."""
+        return get(state.episode.allowance, (pair,)) > 0
+
+    def _allowance(self, visits: Array) -> Array:
+        return jnp.maximum(visits, 1)
+
+    def _first_bias(self, state: EpisodicState) -> Array:
+        return state.episode.bias
+
+    def _preference(self, visits: Array) -> Array:
+        """Ties go to the least visited actions."""
+        return -visits

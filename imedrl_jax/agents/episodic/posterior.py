@@ -1,0 +1,68 @@
+"""Posterior sampling: PSRL and TSDE, which differ only in when an episode ends."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, ArrayLike
+
+from imedrl_jax.agents.episodic.base import EpisodicAgent, EpisodicState, Model
+from imedrl_jax.agents.parameters import choice, number
+from imedrl_jax.dirichlet import dirichlet
+from imedrl_jax.kernels.indexing import get
+from imedrl_jax.kernels.products import dot
+from imedrl_jax.kernels.reductions import larger
+from imedrl_jax.mdp import Transition
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class PSRL(EpisodicAgent):
+    """Posterior sampling (Osband, Russo and Van Roy, 2013), with doubling episodes.
+
+    Each episode follows the optimal policy of an MDP drawn from the posterior: a mean reward from
+    Beta(1 + R, 1 + N − R), where R sums the pair's rewards, and a law from Dirichlet(α + counts).
+    """
+
+    prior: ArrayLike = number(1.0, "α, the Dirichlet weight of each next state.", open_ends=True)
+    known_rewards: bool = choice(False, "Whether it is told the mean rewards.")
+
+    @property
+    def knows(self) -> tuple[str, ...]:
+        return ("mean_rewards",) if self.known_rewards else ()
+
+    def model(self, state: EpisodicState, key: Array) -> Model:
+        seen, (reward_key, transition_key) = state.seen, jax.random.split(key)
+        if self.known_rewards:
+            rewards = seen.rescaled(state.known["mean_rewards"].T.ravel())
+        else:
+            wins = seen.reward_sums[:, 0, 0]
+            rewards = dirichlet(reward_key, 1 + jnp.stack([wins, larger(seen.visits - wins, 0)]))[0]
+        laws = dirichlet(transition_key, self.prior + seen.arrivals.astype(float))
+        # A drawn law reaches every state, so the chain is aperiodic without damping.
+        return Model.of(rewards, lambda bias: dot(bias, laws), 1 / seen.time.astype(float), 1.0)
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class TSDE(PSRL):
+    """Thompson sampling with dynamic episodes, after Ouyang, Gagrani, Nayyar and Jain (2017).
+
+    An episode ends once it is a step longer than the last, or a pair's visits more than double.
+    """
+
+    def update(
+        self, state: EpisodicState, transition: Transition, when: ArrayLike = True
+    ) -> EpisodicState:
+        state = super().update(state, transition, when)
+        pair, episode = state.seen.pair(transition.state, transition.action), state.episode
+        doubled = (get(episode.allowance, (pair,)) < 0) & when
+        deadline = jnp.where(doubled, 0, episode.deadline)
+        return replace(state, episode=replace(episode, deadline=deadline))
+
+    def _goes_on(self, state: EpisodicState, pair: Array) -> Array:
+        return state.seen.time <= state.episode.deadline
+
+    def _allowance(self, visits: Array) -> Array:
+        return visits
