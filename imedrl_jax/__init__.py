@@ -7,7 +7,7 @@ from imedrl_jax.envs import make_env
 from imedrl_jax.errors import InputError
 from imedrl_jax.mdp import MDP, Task, Transition, mix
 from imedrl_jax.planning import Solution, solve, value_iteration
-from imedrl_jax.plotting import plot_regret
+from imedrl_jax.plotting import plot_policy, plot_regret
 from imedrl_jax.simulation import Result, Status, load_result, run, simulate
 from imedrl_jax.tables import make_mdp
 
@@ -31,6 +31,7 @@ __all__ = [
     "make_env",
     "make_mdp",
     "mix",
+    "plot_policy",
     "plot_regret",
     "rewards",
     "run",

@@ -1,30 +1,33 @@
-"""The `imedrl` command."""
+"""The `imedrl` command: its options, and how it reports errors."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
-import jax
 import typer
-from rich import box
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
-
-from imedrl_jax.agents import AGENTS, make_agent
-from imedrl_jax.envs import PRESETS, make_env
-from imedrl_jax.errors import InputError, canonical_name, whole_number
-from imedrl_jax.mdp import MDP
-from imedrl_jax.report import Report
-from imedrl_jax.simulation import Result, simulate
-from imedrl_jax.simulation.arguments import MAX_HORIZON
-from imedrl_jax.summary import summarise
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+Env = Annotated[str, typer.Argument(help="A name from `imedrl list`.", metavar="ENV")]
+Agents = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--agent",
+        help='A name from `imedrl list`, with any parameters: "psrl:prior=0.1". Repeat to compare.',
+        show_default="imed-rl",
+    ),
+]
+Seeds = Annotated[float, typer.Option(help="Replications of each agent.", metavar="N")]
+Horizon = Annotated[float, typer.Option(help="Steps, such as 5000 or 1e6.", metavar="T")]
+Epsilon = Annotated[float | None, typer.Option(help="Use the ergodic mixture. The paper has 1e-3.")]
+Key = Annotated[int, typer.Option(help="The seed of all randomness.")]
+Out = Annotated[
+    Path | None, typer.Option(help="The folder to write.", show_default="a new one in results/")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results there.")]
+X64 = Annotated[bool, typer.Option("--x64", help="Compute with 64-bit floats.")]
 
 
 @app.callback()
@@ -34,81 +37,93 @@ def main() -> None:
 
 @app.command()
 def run(
-    env: Annotated[str, typer.Argument(help=f"One of {', '.join(PRESETS)}.", metavar="ENV")],
-    agent: Annotated[
-        list[str] | None,
-        typer.Option(
-            help=f"One of {', '.join(AGENTS)}. Repeat to compare.", show_default="imed-rl"
-        ),
-    ] = None,
-    seeds: Annotated[float, typer.Option(help="Replications of each agent.", metavar="N")] = 256,
-    horizon: Annotated[float, typer.Option(help="Steps, such as 5000 or 1e6.", metavar="T")] = 5000,
-    epsilon: Annotated[
-        float | None, typer.Option(help="Use the ergodic mixture. The paper has 1e-3.")
-    ] = None,
-    key: Annotated[int, typer.Option(help="The seed of all randomness.")] = 0,
-    out: Annotated[
-        Path | None, typer.Option(help="The folder to write.", show_default="results/ENV-TIME")
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace results there.")] = False,
-    x64: Annotated[bool, typer.Option("--x64", help="Compute with 64-bit floats.")] = False,
+    env: Env,
+    agents: Agents = None,
+    seeds: Seeds = 256,
+    horizon: Horizon = 5000,
+    epsilon: Epsilon = None,
+    key: Key = 0,
+    log_x: Annotated[bool, typer.Option("--log-x", help="Plot time on a log axis.")] = False,
+    log_y: Annotated[bool, typer.Option("--log-y", help="Plot regret on a log axis.")] = False,
+    visits: Annotated[
+        bool, typer.Option("--visits", help="Also draw the optimal policy and each agent's visits.")
+    ] = False,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    x64: X64 = False,
 ) -> None:
     """Run agents on an environment: print a regret table, and write the results and a plot."""
-    with _plain_errors(), jax.enable_x64(x64 or jax.config.read("jax_enable_x64")):
-        env = canonical_name(env, PRESETS, "environment")
-        names = [canonical_name(name, AGENTS, "agent") for name in agent or ["imed-rl"]]
-        agents = list(dict.fromkeys(names))
-        seeds = whole_number(seeds, "--seeds")
-        horizon = whole_number(horizon, "--horizon", most=MAX_HORIZON)
-        mdp = make_env(env, epsilon=epsilon)
-        settings = {
-            "env": env,
-            "epsilon": epsilon,
-            "agents": agents,
-            "seeds": seeds,
-            "horizon": horizon,
-            "key": key,
-            "floats": str(mdp.transitions.dtype),
-            "platform": jax.default_backend(),
-            "versions": {package: version(package) for package in ("imedrl_jax", "jax")},
-        }
-        folder = out or Path("results", f"{env}-{datetime.now():%Y%m%d-%H%M%S-%f}")
-        report = Report(folder, settings, overwrite)
+    with _command(x64):
+        from imedrl_jax.commands.run import run
 
-        results = {}
-        for name in agents:
-            results[name] = _simulate_with_progress(mdp, name, horizon, seeds, key)
-            report.add(name, results[name])
-        title = f"{env}{f', epsilon {epsilon:g}' if epsilon else ''}, {seeds:,} seeds"
-        report.finish(results, title)
-        Console().print(_regret_table(results, f"Regret at T = {horizon:,} on {title}"))
-        typer.echo(f"Results and regret.png are in {folder}")
+        run(
+            env,
+            agents or ["imed-rl"],
+            seeds=seeds,
+            horizon=horizon,
+            epsilon=epsilon,
+            key=key,
+            log_x=log_x,
+            log_y=log_y,
+            visits=visits,
+            out=out,
+            overwrite=overwrite,
+        )
 
 
-def _simulate_with_progress(mdp: MDP, agent: str, horizon: int, seeds: int, key: int) -> Result:
-    with Progress(console=Console(stderr=True)) as bar:
-        task = bar.add_task(f"{agent}: compiling", total=None)
+@app.command()
+def paper(
+    figures: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="2 to 9, table-1 or table-2.", metavar="[FIGURE]...", show_default="all"
+        ),
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="8 replications, to a twentieth of each horizon.")
+    ] = False,
+    seeds: Annotated[
+        float | None,
+        typer.Option(
+            help="Replications of every agent.",
+            metavar="N",
+            show_default="256; 64 for psrl and ucrl3 in Figure 7",
+        ),
+    ] = None,
+    key: Key = 0,
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Reproduce the figures and tables of the IMED-RL paper."""
+    with _command():
+        from imedrl_jax.commands.paper import reproduce
 
-        def show(steps: int) -> None:
-            bar.update(task, description=agent, completed=steps, total=seeds * horizon)
-
-        return simulate(mdp, make_agent(agent), horizon, seeds, key, progress=show)
+        reproduce(figures or [], quick=quick, seeds=seeds, key=key, out=out, overwrite=overwrite)
 
 
-def _regret_table(results: dict[str, Result], title: str) -> Table:
-    table = Table("agent", title=title, box=box.SIMPLE_HEAD)
-    for heading in ("mean", "std. error", "10%", "median", "90%", "worst"):
-        table.add_column(heading, justify="right")
-    for agent, result in results.items():
-        table.add_row(agent, *(f"{column[-1]:,.2f}" for column in summarise(result)[1:]))
-    return table
+@app.command("list")
+def list_(
+    name: Annotated[
+        str | None,
+        typer.Argument(help="agents, environments, or the name of one.", metavar="[NAME]"),
+    ] = None,
+) -> None:
+    """Describe the agents, their parameters and the environments."""
+    with _command():
+        from imedrl_jax.commands.listing import describe
+
+        describe(name)
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Show bad input, warnings and Ctrl-C as one message each, with no traceback."""
+def _command(x64: bool = False) -> Iterator[None]:
+    """Set the precision, and show bad input, warnings and Ctrl-C as one message each."""
+    import jax
+
+    from imedrl_jax.errors import InputError
+
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), jax.enable_x64(x64 or jax.config.read("jax_enable_x64")):
             warnings.showwarning = lambda text, *_: typer.echo(f"Warning: {text}", err=True)
             yield
     except (InputError, OSError) as error:

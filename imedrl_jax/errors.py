@@ -23,16 +23,17 @@ def look_up(name: str, choices: Mapping[str, T], kind: str) -> T:
     return choices[canonical_name(name, choices, kind)]
 
 
+def plain_name(text: str) -> str:
+    """A name without its letter case and separators."""
+    return "".join(filter(str.isalnum, str(text).lower()))
+
+
 def canonical_name(name: str, choices: Collection[str], kind: str) -> str:
     """Find `name`, whatever its letter case and separators, or suggest what was meant."""
-
-    def plain(text: str) -> str:
-        return "".join(filter(str.isalnum, str(text).lower()))
-
-    names = {plain(choice): choice for choice in choices}
-    if plain(name) in names:
-        return names[plain(name)]
-    close = difflib.get_close_matches(plain(name), names, n=1)
+    names = {plain_name(choice): choice for choice in choices}
+    if plain_name(name) in names:
+        return names[plain_name(name)]
+    close = difflib.get_close_matches(plain_name(name), names, n=1)
     hint = f" Did you mean {names[close[0]]!r}?" if close else ""
     raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
 

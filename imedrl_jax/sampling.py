@@ -53,7 +53,7 @@ def to_key(words: UInt32[Array, "2"]) -> Array:
 
 def to_quick_key(key: Array) -> Array:
     """A key of Philox, which a CPU computes several times faster, independent of `key`'s draws."""
-    words = jnp.resize(jax.random.key_data(key)[-2:], 2)
+    words = jnp.resize(jax.random.key_data(key)[-2:], (2,))
     return jax.random.wrap_key_data(words, impl="philox4x32")
 
 

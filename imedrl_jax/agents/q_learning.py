@@ -65,7 +65,9 @@ class QLearning(ReactiveAgent[QLearningState]):
             return to_uniform(quick_bits(key)) < self.exploration
 
         exploring = lax.cond(_own(jnp.greater(self.exploration, 0), s), explores, lambda: False)
-        return choose_among(jnp.where(exploring, values > -jnp.inf, values >= greatest(values)), key)
+        return choose_among(
+            jnp.where(exploring, values > -jnp.inf, values >= greatest(values)), key
+        )
 
     def update(
         self, state: QLearningState, transition: Transition, when: ArrayLike = True

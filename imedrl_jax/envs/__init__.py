@@ -1,10 +1,11 @@
-"""The paper's environments by name (`make_env`), and the builders behind them."""
+"""Environments by name (`make_env`), and the builders behind them."""
 
 from imedrl_jax.envs.grids import grid, random_grid, random_layout
-from imedrl_jax.envs.presets import PRESETS, make_env
+from imedrl_jax.envs.presets import LAYOUTS, PRESETS, make_env
 from imedrl_jax.envs.simple import bandit, random_mdp, river_swim
 
 __all__ = [
+    "LAYOUTS",
     "PRESETS",
     "bandit",
     "grid",

@@ -10,7 +10,7 @@ from imedrl_jax.mdp import MDP
 from imedrl_jax.rewards import TruncatedNormal
 from imedrl_jax.tables import check_size, make_mdp
 
-_MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # up, down, left, right
+MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # up, down, left, right
 _LEGEND = "Use # for a wall, . for a free cell, S for a start and G for a goal."
 
 
@@ -35,10 +35,10 @@ def grid(
     """
     if not 0 <= slip <= 1 / 3:
         raise InputError(f"slip applies to three outcomes, so it must be in [0, 1/3], not {slip}.")
-    cells = _read_layout(layout)
+    cells = read_layout(layout)
     free = cells != "#"
     kinds, size = cells[free], int(free.sum())
-    check_size(size, len(_MOVES))
+    check_size(size, len(MOVES))
     goal = kinds == "G"
     starts = kinds == "S" if "S" in kinds else ~goal
     if not goal.any() or not starts.any():
@@ -50,14 +50,14 @@ def grid(
         )
 
     states, number = np.arange(size), np.cumsum(free).reshape(free.shape) - 1
-    P = np.zeros((size, len(_MOVES), size))
+    P = np.zeros((size, len(MOVES), size))
     P[states, :, states] = slip
-    for move in _MOVES:
+    for move in MOVES:
         arrival = np.where(_neighbour(free, move), _neighbour(number, move), number)[free]
-        for action, aim in enumerate(_MOVES):
+        for action, aim in enumerate(MOVES):
             P[states, action, arrival] += {1: 1 - 3 * slip, 0: slip, -1: 0}[np.dot(aim, move)]
     P[goal] = initial = starts / starts.sum()
-    pays = np.repeat(goal[:, None], len(_MOVES), axis=1)
+    pays = np.repeat(goal[:, None], len(MOVES), axis=1)
     if noise == 0:
         return make_mdp(P, reward * pays, initial=initial)
     law: Any = {"loc": reward * pays, "scale": noise * pays, "low": 0, "high": 1}
@@ -75,7 +75,7 @@ def random_layout(rows: int, columns: int, *, seed: int = 0, walls: float = 0.3)
     rng = np.random.default_rng(whole_number(seed, "seed", least=0))
     goal = np.zeros(shape, bool)
     goal.flat[rng.integers(goal.size)] = True
-    doors = np.any([_neighbour(goal, move) for move in _MOVES], axis=0)
+    doors = np.any([_neighbour(goal, move) for move in MOVES], axis=0)
     free = _connected((rng.random(shape) >= walls) | goal | doors, goal)
     return ["".join(row) for row in np.where(goal, "G", np.where(free, ".", "#"))]
 
@@ -85,7 +85,8 @@ def random_grid(rows: int, columns: int, *, seed: int = 0, walls: float = 0.3) -
     return grid(random_layout(rows, columns, seed=seed, walls=walls), noise=0.01)
 
 
-def _read_layout(layout: str | Sequence[str]) -> np.ndarray:
+def read_layout(layout: str | Sequence[str]) -> np.ndarray:
+    """The cells, as a table of characters."""
     lines = layout.splitlines() if isinstance(layout, str) else layout
     rows = ["".join(line.split()).upper() for line in lines if line.strip()]
     if not rows:
@@ -111,5 +112,5 @@ def _connected(free: np.ndarray, sources: np.ndarray) -> np.ndarray:
     reached, grown = np.zeros_like(free), sources
     while (grown != reached).any():
         reached = grown
-        grown = reached | (free & np.any([_neighbour(reached, move) for move in _MOVES], axis=0))
+        grown = reached | (free & np.any([_neighbour(reached, move) for move in MOVES], axis=0))
     return reached

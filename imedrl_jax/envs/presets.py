@@ -48,7 +48,9 @@ class Preset:
 
 
 PRESETS = {
-    "river-swim-6": Preset(partial(river_swim, 6), "A chain that pays 1 upstream, 0.005 downstream"),
+    "river-swim-6": Preset(
+        partial(river_swim, 6), "A chain that pays 1 upstream, 0.005 downstream"
+    ),
     "river-swim-25": Preset(
         partial(river_swim, 25, right_reward=0.99), "A longer one, which pays 0.99 upstream"
     ),

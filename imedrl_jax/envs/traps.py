@@ -7,7 +7,7 @@ from imedrl_jax.tables import make_mdp
 
 
 def lock(size: int = 10) -> MDP:
-    """Action 0 moves on, and pays 0.99 at the end. Action 1 returns to the start, and pays there."""
+    """Action 0 moves on, and pays 0.99 at the end. Action 1 goes to the start, and pays there."""
     onward = np.minimum(np.arange(size) + 1, size - 1)
     R = np.zeros((size, 2))
     R[0, 1], R[-1, 0] = 0.5, 0.99
@@ -21,7 +21,7 @@ def bottleneck() -> MDP:
 
 def line(size: int = 5) -> MDP:
     """The actions move left and right. Only pushing against an end pays more than 0.1."""
-    moves = np.clip(np.arange(size)[:, None] + [-1, 1], 0, size - 1)
+    moves = np.clip(np.add.outer(np.arange(size), [-1, 1]), 0, size - 1)
     R = np.full((size, 2), 0.1)
     R[0, 0], R[-1, 1] = 0.5, 0.6
     return make_mdp(np.eye(size)[moves], R, rewards="bernoulli")

@@ -36,7 +36,9 @@ class Iterate(NamedTuple):
         least, greatest = extremes(residuals)
         bias = self.bias + damping * residuals
         low, high = extremes(bias)
-        return Iterate(bias - high, high - low, values, greatest - least, self.sweeps + 1, self.hint)
+        return Iterate(
+            bias - high, high - low, values, greatest - least, self.sweeps + 1, self.hint
+        )
 
     def exceeds(self, tolerance: ArrayLike) -> Bool[Array, ""]:
         """Whether the residuals' span is above `tolerance`, and above rounding error."""

@@ -122,7 +122,10 @@ class EpisodicAgent(StagedAgent[EpisodicState]):
     def update(
         self, state: EpisodicState, transition: Transition, when: ArrayLike = True
     ) -> EpisodicState:
-        pair, left = (state.seen.pair(transition.state, transition.action),), state.episode.allowance
+        pair, left = (
+            (state.seen.pair(transition.state, transition.action),),
+            state.episode.allowance,
+        )
         episode = replace(state.episode, allowance=put(left, pair, get(left, pair) - 1, when))
         return replace(state, seen=state.seen.add(transition, when), episode=episode)
 

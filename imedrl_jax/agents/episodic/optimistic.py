@@ -42,7 +42,7 @@ class UCRL2(_Scalable):
         seen = state.seen
         S, t, n, laws = seen.num_states, seen.time.astype(float), seen.samples, seen.transitions
         log = jnp.log(2 * seen.num_pairs * t / self.delta)
-        rewards = seen.optimistic_rewards(self.reward_radius * jnp.sqrt(3.5 * log / n))
+        rewards = seen.optimistic_rewards(jnp.sqrt(3.5 * log / n) * self.reward_radius)
         radius = self.transition_radius * jnp.sqrt(14 * S * (log - math.log(S)) / n)
         movable = jnp.where(seen.visits > 0, radius / 2, 1)
         ball = Box.of(jnp.zeros_like(laws), laws, laws + movable[None])
@@ -65,7 +65,7 @@ class UCRL2B(_Scalable):
         def bernstein(variance: Array, level: Array) -> Array:
             return 2 * jnp.sqrt(variance * level) + 6 * level
 
-        reward_radius = self.reward_radius * bernstein(seen.reward_variances, level)
+        reward_radius = bernstein(seen.reward_variances, level) * self.reward_radius
         radius = self.transition_radius * bernstein(larger(laws * (1 - laws), 0), level[None])
         radius = jnp.where(seen.visits[None] > 0, radius, 1)
         lower = larger(laws - radius, 0)
@@ -90,7 +90,7 @@ class KLUCRL(_Scalable):
         S, t, n, laws = seen.num_states, seen.time.astype(float), seen.samples, seen.transitions
         log_time = jnp.log(jnp.maximum(t if self.horizon is None else self.horizon, 2.0))
         log = jnp.log(seen.num_pairs * log_time / self.delta)
-        reward_radius = self.reward_radius * jnp.sqrt((log + math.log(4)) / (1.99 * n))
+        reward_radius = jnp.sqrt((log + math.log(4)) / (1.99 * n)) * self.reward_radius
         B = log + math.log(2 * math.e * S)
         H = B + 1 / log_time
         radii = self.transition_radius * S * (B + (1 + 1 / H) * jnp.log(H)) / n

@@ -39,7 +39,7 @@ class PSRL(EpisodicAgent):
         else:
             wins = seen.reward_sums[:, 0, 0]
             rewards = dirichlet(reward_key, 1 + jnp.stack([wins, larger(seen.visits - wins, 0)]))[0]
-        laws = dirichlet(transition_key, self.prior + seen.arrivals.astype(float))
+        laws = dirichlet(transition_key, seen.arrivals.astype(float) + self.prior)
         # A drawn law reaches every state, so the chain is aperiodic without damping.
         return Model.of(rewards, lambda bias: dot(bias, laws), 1 / seen.time.astype(float), 1.0)
 

@@ -48,7 +48,8 @@ class Statistics:
     def add(self, transition: Transition, when: ArrayLike) -> "Statistics":
         pair = (self.pair(transition.state, transition.action),)
         edge, reward = (transition.next_state, *pair), self.rescaled(transition.reward)
-        sums = compensated_add(*get(self.reward_sums, pair), jnp.stack([reward, reward * reward]))
+        totals, remainders = get(self.reward_sums, pair)
+        sums = compensated_add(totals, remainders, jnp.stack([reward, reward * reward]))
         return replace(
             self,
             time=self.time + jnp.asarray(when, jnp.int32),

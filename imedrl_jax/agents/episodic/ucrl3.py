@@ -63,7 +63,9 @@ class UCRL3(Optimistic):
         def improve(plan: Iterate, rewards: Array) -> Iterate:
             laws = box.best_laws(plan.bias)
             sweeps = jnp.where(plan.sweeps < _LAZY_SWEEPS, 1, _LAZY_SWEEPS)
-            return lax.fori_loop(0, sweeps, lambda _, x: x.swept(rewards + dot(x.bias, laws), 1), plan)
+            return lax.fori_loop(
+                0, sweeps, lambda _, x: x.swept(rewards + dot(x.bias, laws), 1), plan
+            )
 
         return Model(rewards, improve, 1 / t)
 
@@ -117,7 +119,9 @@ def _ends(p: Array, peeled: Array, mixed: Array, _: None, tapered: bool) -> tupl
     def upper_proxy(q: Array) -> Array:
         return jnp.where(tapered & (q >= 0.5), q * (1 - q), _variance_proxy(q))
 
-    return farthest(larger(p - reach, 0), _variance_proxy), farthest(smaller(p + reach, 1), upper_proxy)
+    return farthest(larger(p - reach, 0), _variance_proxy), farthest(
+        smaller(p + reach, 1), upper_proxy
+    )
 
 
 def _variance_proxy(q: Array) -> Array:

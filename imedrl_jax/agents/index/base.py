@@ -20,6 +20,7 @@ from imedrl_jax.agents.index.model import EmpiricalModel
 from imedrl_jax.agents.index.priors import InformedPrior, UniformPrior
 from imedrl_jax.agents.knowledge import facts_for
 from imedrl_jax.agents.parameters import count
+from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.indexing import ALL, get, select
 from imedrl_jax.kernels.reductions import smaller
 from imedrl_jax.mdp import Task, Transition
@@ -72,6 +73,8 @@ class IndexAgent(StagedAgent[State]):
 
     def check(self, task: Task) -> None:
         super().check(task)
+        if not isinstance(self.prior, UniformPrior):
+            raise InputError(f"The prior must be a UniformPrior, not {self.prior!r}.")
         require_bounds(self, task, lower=False)
 
     @property

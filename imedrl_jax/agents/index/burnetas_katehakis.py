@@ -60,7 +60,7 @@ class BurnetasKatehakis(IndexAgent[BurnetasKatehakisState]):
         return state, choose_among(visits == visits.min(), key)
 
     def indexes(self, state: BurnetasKatehakisState, s: ArrayLike) -> Float[Array, " A"]:
-        """U for each action of `s`, with a least bias of 0: ∞ if never played, −∞ if unavailable."""
+        """U for the actions of `s`, with a least bias of 0: ∞ if unplayed, −∞ if unavailable."""
         s = jnp.asarray(s, jnp.int32)
         state, entries = self._settle(state, s)
         plan = state.model.plan

@@ -126,7 +126,9 @@ class IMEDRL(IndexAgent[IMEDRLState]):
         gap, headroom = (get(x, (a,)) for x in model.gaps(prior, s))
         max_odds = self._max_odds(state, headroom)
         odds = smaller(get(state.odds, (a, s)), max_odds)
-        dual = model.dual(prior, s, a, greatest(get(model.plan.advantages, (ALL, s))), headroom, odds)
+        dual = model.dual(
+            prior, s, a, greatest(get(model.plan.advantages, (ALL, s))), headroom, odds
+        )
         lower, upper = (
             self._index(state, (a, s), gap, larger(kinf, 0))
             for kinf in (dual.value, dual.value + divergence.slack(dual, odds, max_odds))

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike
 
+from imedrl_jax.agents.base import require_bounds
 from imedrl_jax.agents.index.imed_rl import IMEDRL, IMEDRLState
 from imedrl_jax.agents.index.priors import UniformPrior
-from imedrl_jax.agents.base import require_bounds
 from imedrl_jax.agents.parameters import choice
 from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.indexing import Index, get

@@ -24,7 +24,6 @@ from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.planning.sweeps import DAMPING, Plan
 
 
-
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class EmpiricalModel:

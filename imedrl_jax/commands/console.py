@@ -1,0 +1,50 @@
+"""What the commands show in a terminal."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
+from rich.table import Column, Table
+
+from imedrl_jax.simulation import Result
+from imedrl_jax.summary import summarise
+
+
+@contextmanager
+def progress_bar(
+    label: str, total: int, transient: bool = False
+) -> Iterator[Callable[[int], None]]:
+    """A function that takes the work done so far. Until it is called, the bar says "compiling"."""
+    console = Console(stderr=True)
+    unseen = transient and not console.is_terminal
+    with Progress(console=console, transient=transient, disable=unseen) as bar:
+        task = bar.add_task(f"{escape(label)}: compiling", total=None)
+        yield lambda done: bar.update(task, description=escape(label), completed=done, total=total)
+
+
+def print_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 1
+) -> None:
+    """Print a table whose first `labels` columns hold text, and the others numbers."""
+    columns = [
+        Column(
+            name, justify="left" if i < labels else "right", overflow="fold", no_wrap=i >= labels
+        )
+        for i, name in enumerate(header)
+    ]
+    table = Table(*columns, title=title, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def print_regrets(title: str, results: Mapping[str, Result], kind: str = "regret") -> None:
+    """Print each result's regret at its horizon."""
+    rows = [
+        [label, *(f"{column[-1]:,.2f}" for column in summarise(result, kind)[1:])]
+        for label, result in results.items()
+    ]
+    print_table(title, ["agent", "mean", "std. error", "10%", "median", "90%", "worst"], rows)

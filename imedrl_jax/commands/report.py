@@ -1,0 +1,89 @@
+"""The folder that a command writes."""
+
+import csv
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from imedrl_jax.errors import InputError
+from imedrl_jax.simulation import Result
+from imedrl_jax.summary import summarise
+
+_SETTINGS = "settings.json"
+
+
+def file_name(label: str) -> str:
+    """A label in characters that every file system takes."""
+    return re.sub(r"[^\w.,=+-]", "_", label)
+
+
+class Report:
+    """A folder, claimed before the work starts so that no run is wasted and none overwritten."""
+
+    def __init__(
+        self,
+        folder: Path | None,
+        topic: str,
+        names: Iterable[str],
+        settings: dict[str, Any],
+        overwrite: bool,
+    ) -> None:
+        """Claim the files `names`. The folder is by default a new one, named after `topic`."""
+        stamp = f"{file_name(topic)}-{datetime.now():%Y%m%d-%H%M%S-%f}"
+        self.folder, self._overwrite = folder or Path("results", stamp), overwrite
+        self._settings = settings | {
+            "floats": str(jnp.result_type(float)),
+            "platform": jax.default_backend(),
+            "versions": {package: version(package) for package in ("imedrl_jax", "jax")},
+        }
+        for name in (_SETTINGS, *names):
+            if (path := self.folder / name).exists() and not overwrite:
+                raise InputError(f"{path} exists. Choose another --out, or add --overwrite.")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write in {self.folder} ({error.strerror}). Choose another --out."
+            ) from None
+
+    def add_runs(self, name: str, result: Result) -> None:
+        """Store runs at once, so that they outlast an interruption of the next."""
+        result.save(self.folder / name, overwrite=self._overwrite)
+        (self.folder / _SETTINGS).write_text(json.dumps(self._settings, indent=2) + "\n")
+
+    def add_table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        with (self.folder / name).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([header, *rows])
+
+    @contextmanager
+    def picture(self, stem: str, size: tuple[float, float]) -> Iterator[Any]:
+        """A figure to draw on, which is then written as `picture_names(stem)`."""
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=size, layout="constrained")
+        yield figure
+        with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+            for name in picture_names(stem):
+                figure.savefig(self.folder / name, dpi=150)
+
+
+def picture_names(stem: str) -> tuple[str, str]:
+    return f"{stem}.png", f"{stem}.pdf"
+
+
+def curve_rows(results: Mapping[str, Result], kind: str = "regret") -> Iterator[list[Any]]:
+    """The label and the fields of `Summary`, for each result at each time."""
+    for label, result in results.items():
+        for time, *numbers in zip(*summarise(result, kind), strict=True):
+            yield [label, time, *(f"{x:.7g}" for x in numbers)]

@@ -1,0 +1,6 @@
+"""Pictures. Each function takes and returns Matplotlib axes, and loads Matplotlib only then."""
+
+from imedrl_jax.plotting.policy import plot_policy
+from imedrl_jax.plotting.regret import plot_regret
+
+__all__ = ["plot_policy", "plot_regret"]
