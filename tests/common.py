@@ -33,6 +33,29 @@ def masked_mdp():
     return ij.make_mdp(P, [[0.2, 0], [0.6, 1]], available=[[True, True], [True, False]])
 
 
+def sparse_mdp():
+    """Bernoulli rewards, few successors, and some actions unavailable."""
+    base = ij.envs.random_mdp(5, 3, seed=3, successors=3)
+    available = np.arange(15).reshape(5, 3) % 4 > 0
+    return ij.make_mdp(base.transitions, rewards=base.rewards, available=available)
+
+
+def experience(mdp, agent, key, steps, watch=lambda state: ()):
+    """The agent's public methods in a user's own scan. `watch` sees each state after `act`."""
+
+    def step(carry, key):
+        state, s = carry
+        act_key, step_key = jax.random.split(key)
+        state, a = agent.act(state, s, act_key)
+        x, reward = mdp.step(step_key, s, a)
+        transition = ij.Transition(state=s, action=a, reward=reward, next_state=x)
+        return (agent.update(state, transition), x), (s, a, reward, x, *watch(state))
+
+    start = agent.init(ij.task_for(agent, mdp), key), mdp.reset(key)
+    (state, _), history = jax.lax.scan(step, start, jax.random.split(key, steps))
+    return state, history
+
+
 def stack(trees):
     return jax.tree.map(lambda *leaves: jnp.stack([jnp.asarray(x) for x in leaves]), *trees)
 

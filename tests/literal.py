@@ -24,10 +24,13 @@ def kinf(values, weights, threshold, upper, short_of_end=1e-13):
 class IMEDRL:
     """For rewards in [0, 1]."""
 
-    def __init__(self, available, prior_reward=1.0, reward_weight=1.0, transition_weight=1.0):
+    def __init__(
+        self, available, prior_reward=1.0, reward_weight=1.0, transition_weight=1.0, supports=None
+    ):
         S, A = available.shape
         self.available, self.transition_weight = available, transition_weight
         self.successors = np.zeros((S, A, S))
+        self.supports = np.ones((S, A, S), bool) if supports is None else supports
         self.rewards = [
             [Counter({prior_reward: reward_weight}) for _ in range(A)] for _ in range(S)
         ]
@@ -45,8 +48,18 @@ class IMEDRL:
         return values, counts / counts.sum()
 
     def transitions(self):
-        counts = self.successors + self.transition_weight / len(self.successors)
+        counts = self.successors + self.transition_weight * self.supports / self.supports.sum(
+            -1, keepdims=True
+        )
         return counts / counts.sum(-1, keepdims=True)
+
+    def law(self, s, a, bias):
+        """The atoms of reward plus next bias, and their weights."""
+        (rewards, weights), possible = self.reward_law(s, a), self.supports[s, a]
+        return (
+            np.add.outer(rewards, bias[possible]).ravel(),
+            np.outer(weights, self.transitions()[s, a, possible]).ravel(),
+        )
 
     def potentials(self, bias):
         means = [
@@ -60,17 +73,33 @@ class IMEDRL:
 
     def indexes(self, s, bias, published=False):
         bias = bias - bias.min()
-        potentials, upper = self.potentials(bias)[s], 1 + bias.max()
+        potentials = self.potentials(bias)[s]
         threshold, indexes = potentials.max(), np.where(self.available[s], -np.inf, np.inf)
         for a in np.flatnonzero(self.visits[s]):
-            n, (rewards, weights) = self.visits[s, a], self.reward_law(s, a)
-            law = (
-                np.add.outer(rewards, bias).ravel(),
-                np.outer(weights, self.transitions()[s, a]).ravel(),
-            )
+            n, law = self.visits[s, a], self.law(s, a, bias)
+            upper = 1 + bias[self.supports[s, a]].max()
             if published and potentials[a] < threshold - 1e-12:
                 x = kinf(*law, threshold, upper, 0.01 * (1 - threshold / upper)) + np.log(upper)
                 indexes[a] = n * x + np.log(x)
             else:
                 indexes[a] = n * kinf(*law, threshold, upper) + np.log(n)
         return indexes
+
+
+class Optimistic(IMEDRL):
+    """The pseudo-observation is one atom at the bound."""
+
+    def __init__(self, available):
+        super().__init__(available, reward_weight=0.0, transition_weight=0.0)
+
+    def law(self, s, a, bias):
+        n, top = self.visits[s, a], 1 + bias.max()
+        if n == 0:
+            return np.array([top]), np.ones(1)
+        rewards, weights = self.reward_law(s, a)
+        counts = np.outer(weights, self.successors[s, a]).ravel()
+        return np.r_[np.add.outer(rewards, bias).ravel(), top], np.r_[counts, 1] / (n + 1)
+
+    def potentials(self, bias):
+        means = [np.dot(*self.law(*pair, bias)) for pair in np.ndindex(self.available.shape)]
+        return np.where(self.available, np.reshape(means, self.available.shape), -np.inf)

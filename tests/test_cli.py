@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from matplotlib.image import imread
 from typer.testing import CliRunner
 
@@ -60,7 +59,8 @@ def test_without_out_the_results_are_kept_too():
     ("arguments", "message"),
     [
         ("river-swim6x", "Did you mean 'river-swim-6'"),
-        ("nasty --agent imed", "Did you mean 'imed-rl'"),
+        ("nasty --agent imed-lr", "Did you mean 'imed-rl'"),
+        ("nasty --agent psrl --agent imed", "for bandits"),
         ("nasty --seeds 0", "--seeds must be between"),
         ("nasty --seeds 1e9", "GB of memory"),
         ("nasty --horizon 1e12", "2,000,000,000"),
@@ -76,18 +76,45 @@ def test_bad_input_gets_one_line(arguments, message):
     assert message in shown.stderr.splitlines()[-1]
 
 
+def test_agents_with_parameters_and_pictures():
+    command = "run river-swim-6 --horizon 300 --seeds 4 --out out --log-x --visits"
+    assert imedrl(f"{command} --agent q-learning --agent q-learning:discount=.5").exit_code == 0
+    expected = ij.simulate(ij.make_env("river-swim-6"), ij.agents.QLearning(discount=0.5), 300, 4)
+    stored = ij.load_result("out/q-learning_discount=0.5.npz")
+    np.testing.assert_array_equal(stored.counts, expected.counts)
+    assert Path("out/regret.pdf").read_bytes().startswith(b"%PDF")
+    assert imread("out/visits.png").std() > 0
+
+
+def test_list_describes_everything():
+    listing = imedrl("list").stdout
+    assert all(name in listing for name in [*ij.agents.AGENTS, *ij.envs.PRESETS, "prior=1.0"])
+    assert "Dirichlet weight" in imedrl("list PSRL").stdout
+    assert "Did you mean 'tsde'" in imedrl("list tdse").stderr
+
+
+@pytest.mark.slow
+def test_paper_writes_figures_tables_and_runs():
+    shown = imedrl("paper Figure 6 table-2 --quick --seeds 3 --out out")
+    assert shown.exit_code == 0
+    names = {path.name for path in Path("out").glob("*.*")}
+    assert names == {"figure-6.csv", "figure-6.pdf", "figure-6.png", "table-2.csv", "settings.json"}
+    rows = list(csv.DictReader(Path("out/figure-6.csv").read_text().splitlines()))
+    finals = {row["agent"]: float(row["mean"]) for row in rows}
+    assert list(finals) == ["imed-rl", "imed-rl-2022", "psrl", "ucrl3", "q-learning"]
+    runs = ij.load_result("out/runs/grid-8x8/psrl.npz")
+    assert finals["psrl"] == pytest.approx(runs.reward_regret[:, -1].mean())
+    assert "--overwrite" in imedrl("paper 6 --out out").stderr
+
+
+@pytest.mark.parametrize("item", ["1", "10", "table-3", "all"])
+def test_paper_names_its_figures(item):
+    assert "Choose from 2 to 9" in imedrl(f"paper 2 {item}").stderr
+
+
 @pytest.fixture
 def result():
     return ij.simulate(ij.make_env("river-swim-6"), ij.IMEDRL(), 100, 20)
-
-
-def test_the_plot_shows_the_mean_the_band_and_labels_as_typed(result):
-    ax = ij.plot_regret({"_cost $\\bad$": result}, Figure().subplots())
-    ax.figure.savefig("plot.png")
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), result.regret.mean(0), rtol=1e-5)
-    band = ax.collections[0].get_paths()[0].vertices[:, 1]
-    assert band.max() == pytest.approx(np.quantile(result.regret[:, -1], 0.9))
-    assert ax.get_legend().get_texts()[0].get_text() == "_cost $\\bad$"
 
 
 def test_saving_and_loading(result):

@@ -12,7 +12,7 @@ from imedrl_jax.agents.index.observations import Observations
 from imedrl_jax.simulation import serial
 from imedrl_jax.simulation.replication import Experiment
 from tests import literal
-from tests.common import environment, keys, masked_mdp, stack
+from tests.common import environment, experience, keys, masked_mdp, stack
 
 
 def tuned_steps(mdp, agent, skip, steps):
@@ -90,22 +90,6 @@ def test_every_action_has_the_least_published_index(name, x64):
     mdp = environment(name)
     reference = literal.IMEDRL(np.asarray(mdp.available), prior_reward=0.5)
     check_against_algorithm_1(mdp, ij.IMEDRL2022(), reference, 1000)
-
-
-def experience(mdp, agent, key, steps):
-    """The agent's public methods in a user's own scan."""
-
-    def step(carry, key):
-        state, s = carry
-        act_key, step_key = jax.random.split(key)
-        state, a = agent.act(state, s, act_key)
-        next_state, reward = mdp.step(step_key, s, a)
-        transition = ij.Transition(state=s, action=a, reward=reward, next_state=next_state)
-        return (agent.update(state, transition), next_state), (s, a, reward, next_state)
-
-    start = agent.init(mdp.task, key), mdp.reset(key)
-    (state, _), history = lax.scan(step, start, jax.random.split(key, steps))
-    return state, history
 
 
 @pytest.mark.parametrize("published", [False, True])

@@ -12,7 +12,7 @@ from tests.common import Fixed, environment, reference
 
 def case(row):
     marks = [] if row["env"] == "river-swim-6" else [pytest.mark.slow]
-    if row["agent"] == "imed-rl-2022":  # its undamped sweeps do not settle on a periodic policy
+    if row["agent"] in ("imed-rl-2022", "psrl", "ucrl3"):  # undamped sweeps need not settle
         marks.append(pytest.mark.filterwarnings("ignore:.*planner reached its limit"))
     return pytest.param(row, id=f"{row['env']}-{row['agent']}-{row['source']}", marks=marks)
 

@@ -35,10 +35,14 @@ def print_table(
         )
         for i, name in enumerate(header)
     ]
+    columns[0].no_wrap = True
     table = Table(*columns, title=title, box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    console = Console(markup=False, emoji=False, highlight=False)
+    # No digit may be cut off: a table of numbers overflows a narrow terminal instead.
+    console.width = max(console.width, 0 if labels > 1 else 200)
+    console.print(table)
 
 
 def print_regrets(title: str, results: Mapping[str, Result], kind: str = "regret") -> None:

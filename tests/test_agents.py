@@ -1,0 +1,150 @@
+"""What every agent promises."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import imedrl_jax as ij
+from imedrl_jax.agents import AGENTS
+from imedrl_jax.commands.agent_text import read_agents
+from tests.common import Fixed, keys, masked_mdp, sparse_mdp, stack
+
+TEXTS = [
+    *(name for name in AGENTS if name not in ("imed", "imed-rl", "imed-rl-2022")),
+    "ucrl3:variant=noss",
+    "tsde:prior=0.1,known_rewards=true",
+    "burnetas-katehakis:known_rewards=true,known_supports=true",
+]
+QUICK = ("psrl", "ucrl3")
+
+pytestmark = pytest.mark.filterwarnings("ignore:[^.]*planner reached its limit")
+
+
+@pytest.fixture(
+    params=[pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in TEXTS]
+)
+def agent(request):
+    return next(iter(read_agents([request.param], sparse_mdp().task).values()))
+
+
+def test_drivers_and_pauses_change_no_run(agent, x64):
+    mdp = sparse_mdp()
+    serial = ij.simulate(mdp, agent, 3000, 6, checkpoints=[])
+    lockstep = ij.simulate(mdp, agent, 3000, 4, driver="lockstep")
+    np.testing.assert_array_equal(serial.counts[:4], lockstep.counts)
+    np.testing.assert_array_equal(serial.planner_limit_hits[:4], lockstep.planner_limit_hits)
+    assert not serial.counts[:, ~np.asarray(mdp.available)].any()
+
+
+def test_the_reward_range_changes_no_action(agent, x64):
+    base = sparse_mdp()
+    R, shared = np.round(64 * np.asarray(base.mean_rewards)) / 64, {"available": base.available}
+    first = ij.make_mdp(base.transitions, R, **shared)
+    second = ij.make_mdp(base.transitions, 32 * R - 8, reward_range=(-8, 24), **shared)
+    counts = [ij.simulate(mdp, agent, 2000, 4).counts for mdp in (first, second)]
+    np.testing.assert_array_equal(*counts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "mdp",
+    [
+        masked_mdp,
+        lambda: ij.make_mdp([[[1.0]]], [[0.3]]),
+        lambda: ij.make_mdp([[[0, 1]], [[1, 0]]], [[1], [0]]),
+        lambda: ij.envs.random_mdp(70, 9, successors=3),
+    ],
+    ids=["masked", "one pair", "periodic", "large"],
+)
+def test_awkward_mdps_give_no_nan(agent, mdp):
+    result = ij.simulate(mdp(), agent, 2000, 2)
+    assert not (result.status & ~ij.Status.PLANNER_LIMIT.value).any()
+    assert np.isfinite(result.regret).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [x for x in AGENTS if x not in ("random", "imed-rl-2022")])
+def test_every_learner_learns(name):
+    mdp = ij.envs.bandit([0.2, 0.5, 0.4]) if name == "imed" else ij.envs.random_mdp(3, 2, seed=4)
+    regret, blind = (ij.simulate(mdp, ij.make_agent(x), 1e6, 4).regret for x in (name, "random"))
+    assert np.median(regret[:, -1]) < 0.1 * np.median(blind[:, -1])
+
+
+def test_the_gpu_path_lowers_for_cuda(agent):
+    runs = jax.jit(jax.vmap(lambda key: ij.run(sparse_mdp(), agent, key, 5000)))
+    program = runs.trace(keys(256)).lower(lowering_platforms=("cuda",)).as_text()
+    assert "xla_cpu_small_call" not in program
+    assert "callback" not in program
+
+
+def test_parameters_can_be_batched():
+    mdp, agents = sparse_mdp(), [ij.make_agent("psrl", prior=x) for x in (1.0, 0.1)]
+    batch = jax.jit(jax.vmap(lambda agent: ij.run(mdp, agent, keys(1)[0], 500)))(stack(agents))
+    for counts, agent in zip(batch.counts, agents, strict=True):
+        np.testing.assert_array_equal(counts, ij.simulate(mdp, agent, 500, 1).counts[0])
+    assert (batch.counts[0] != batch.counts[1]).any()
+
+
+def test_an_agent_is_told_exactly_what_it_declares():
+    class Informed(Fixed):
+        knows = ("optimal_policy",)
+
+        def init(self, task, key):
+            assert list(task.known) == ["optimal_policy"]
+            assert not hasattr(task, "transitions")
+            return task.known["optimal_policy"]
+
+        def act(self, policy, s, key):
+            return policy, policy[s]
+
+    assert not ij.simulate(sparse_mdp(), Informed(0), 100, 2).regret.any()
+    assert ij.task_for(ij.IMEDRL(), sparse_mdp()).known == {}
+    with pytest.raises(ij.InputError, match="task_for"):
+        ij.agents.Oracle().init(sparse_mdp(), keys(1)[0])
+
+
+@pytest.mark.parametrize("name", [x for x in AGENTS if x not in ("random", "oracle")])
+def test_reward_ranges_that_an_agent_cannot_handle(name):
+    task, agent = ij.envs.bandit([0.5, 0.6]).task, ij.make_agent(name)
+    with pytest.raises(ij.InputError, match="reward_range"):
+        agent.check(replace(task, reward_range=(0, np.inf)))
+    if agent.plans_rarely:
+        with pytest.raises(ij.InputError, match="finite reward_range"):
+            agent.check(replace(task, reward_range=(-np.inf, 0)))
+
+
+def test_agents_as_people_type_them():
+    texts = ["PSRL: Prior = .1", "psrl prior=1e-1;", "UCRL3:floor=No,variant=NOSS,max-sweeps=1e2"]
+    assert read_agents([*texts, "imed_rl:reward_shortfall=0.5"], masked_mdp().task) == {
+        "psrl:prior=0.1": ij.agents.PSRL(prior=0.1),
+        "ucrl3:floor=false,variant=noss,max_sweeps=100": ij.agents.UCRL3(
+            floor=False, variant="noss", max_sweeps=100
+        ),
+        "imed-rl:reward_shortfall=0.5": ij.IMEDRL(prior=ij.UniformPrior(reward_shortfall=0.5)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("psrl:delta=0.05", "Unknown parameter of psrl 'delta'"),
+        ("psrl:prior=0", "above 0, not 0"),
+        ("psrl:prior=0,1", "decimal point"),
+        ("psrl:prior=much", "must be a number"),
+        ("psrl:prior=nan", "must be a number"),
+        ("psrl:prior=1,prior=2", "twice"),
+        ("ucrl2:delta=1", "below 1"),
+        ("ucrl3:variant=eager", "'lazy' or 'noss'"),
+        ("ucrl3:floor=2", "False or True"),
+        ("tsde:max_sweeps=0.5", "whole number"),
+        ("random:seed=1", "no parameters"),
+        ("imed", "one state, not 2"),
+        ("imed-rl-soft:epsilon=0.6", "at most 1/2"),
+        ("imed-rl-optimistic:reward_weight=2", "same value"),
+    ],
+)
+def test_refusals(text, message):
+    with pytest.raises(ij.InputError, match=message):
+        read_agents([text], masked_mdp().task)
