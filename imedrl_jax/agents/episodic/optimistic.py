@@ -33,7 +33,7 @@ class _Scalable(Optimistic):
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class UCRL2(_Scalable):
-    """Optimism in L1 balls (Jaksch, Ortner and Auer, 2010).
+    """Optimism in L1 balls, after Jaksch, Ortner and Auer (2010).
 
     The radii are √(7·log(2SAt/δ)/2N) for a reward, and √(14·S·log(2At/δ)/N) for a law.
     """

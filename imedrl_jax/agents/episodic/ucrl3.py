@@ -35,7 +35,7 @@ class Intervals(NamedTuple):
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class UCRL3(Optimistic):
-    """Optimism in time-uniform intervals, on few successors (Bourel, Maillard and Talebi, 2020).
+    """Optimism in time-uniform intervals, after Bourel, Maillard and Talebi (2020).
 
     "lazy" is the form behind the IMED-RL paper's figures. A pair may lead to its observed
     successors and to the best state, the best laws are renewed every five sweeps, each plan starts
