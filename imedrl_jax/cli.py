@@ -54,14 +54,14 @@ def run(
 ) -> None:
     """Run agents on an environment: print a regret table, and write the results and a plot."""
     with _command(x64):
+        from imedrl_jax.commands.environment import Environment
         from imedrl_jax.commands.run import run
 
         run(
-            env,
+            Environment.read(env, epsilon),
             agents or ["imed-rl"],
             seeds=seeds,
             horizon=horizon,
-            epsilon=epsilon,
             key=key,
             log_x=log_x,
             log_y=log_y,
@@ -69,6 +69,20 @@ def run(
             out=out,
             overwrite=overwrite,
         )
+
+
+@app.command()
+def analyze(
+    env: Env,
+    epsilon: Epsilon = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every pair.")] = False,
+) -> None:
+    """Print an environment's class, gain, span, diameter and regret lower bounds."""
+    with _command(x64=True):
+        from imedrl_jax.commands.analyze import describe
+        from imedrl_jax.commands.environment import Environment
+
+        describe(Environment.read(env, epsilon), as_json)
 
 
 @app.command()

@@ -70,7 +70,8 @@ def check_size(num_states: int, num_actions: int) -> None:
         )
 
 
-def _numbers(value: Any, name: str) -> Any:
+def as_numbers(value: Any, name: str) -> Any:
+    """A user's table as floats: in NumPy, unless it is traced."""
     if not is_concrete(value):
         return jnp.asarray(value, float)
     try:
@@ -88,7 +89,7 @@ def _refuse(mask: Any, place: str, fault: str, values: Any = None) -> None:
 
 
 def _transition_table(P: Any) -> Any:
-    P = _numbers(P, "P")
+    P = as_numbers(P, "P")
     if P.ndim != 3 or P.shape[0] != P.shape[2] or P.size == 0:
         swapped = P.ndim == 3 and P.shape[1] == P.shape[2]
         hint = " It looks like pymdptoolbox's [A, S, S]: pass np.swapaxes(P, 0, 1)."
@@ -98,7 +99,7 @@ def _transition_table(P: Any) -> Any:
 
 
 def _availability(available: Any, shape: tuple[int, ...]) -> Any:
-    mask = np.ones(shape) if available is None else _numbers(available, "available")
+    mask = np.ones(shape) if available is None else as_numbers(available, "available")
     if mask.shape != shape:
         raise InputError(f"available must have shape {list(shape)}, not {list(mask.shape)}.")
     if is_concrete(mask):
@@ -119,7 +120,7 @@ def _normalised(rows: Any, place: str) -> Any:
 
 
 def _initial_distribution(initial: Any, num_states: int) -> Any:
-    table = _numbers(initial, "initial")
+    table = as_numbers(initial, "initial")
     if table.ndim == 0:
         if is_concrete(table):
             whole_number(table, "The initial state", 0, num_states - 1)
@@ -130,7 +131,7 @@ def _initial_distribution(initial: Any, num_states: int) -> Any:
 
 
 def _reward_range(reward_range: Any) -> tuple[float, float]:
-    bounds = _numbers(reward_range, "reward_range")
+    bounds = as_numbers(reward_range, "reward_range")
     if not is_concrete(bounds) or bounds.shape != (2,) or not bounds[0] < bounds[1]:
         raise InputError(
             f"reward_range must be fixed numbers (low, high) with low < high, not {reward_range}."
@@ -146,7 +147,7 @@ def _reward_law(P: Any, R: Any, rewards: str | RewardLaw, available: Any) -> Rew
     family = look_up(rewards, {"constant": Constant, "bernoulli": Bernoulli}, "reward family")
     if R is None:
         raise InputError("Give the mean rewards R, or a law from imedrl_jax.rewards as rewards=.")
-    R = _numbers(R, "R")
+    R = as_numbers(R, "R")
     if R.shape not in (P.shape, P.shape[:2]):
         raise InputError(
             f"R must have shape [S, A] = {list(P.shape[:2])} or [S, A, S], not {list(R.shape)}."
@@ -178,7 +179,7 @@ def _distinct_values(R: Any, P: Any) -> Finite:
 
 
 def _broadcast(law: Any, shape: tuple[int, ...]) -> RewardLaw:
-    tables = {f.name: _numbers(getattr(law, f.name), f.name) for f in dataclasses.fields(law)}
+    tables = {f.name: as_numbers(getattr(law, f.name), f.name) for f in dataclasses.fields(law)}
     xp = np if is_concrete(tables) else jnp
     outcomes = max(table.shape[-1:] or (1,) for table in tables.values())
     shape += outcomes * law.outcome_axes

@@ -11,13 +11,14 @@ from typing import Annotated
 
 import jax
 import typer
-from benchmarks import devices, learners
+from benchmarks import bounds, devices, learners
 
 SECTIONS = {
     "accelerator": devices.accelerator,
     "imed-rl": learners.imed_rl,
     "agents": learners.agents,
     "cores": devices.cores,
+    "bounds": bounds.bounds,
 }
 WITH_PEER = {"imed-rl", "agents", "cores"}
 

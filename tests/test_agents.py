@@ -11,8 +11,9 @@ from imedrl_jax.agents import AGENTS
 from imedrl_jax.commands.agent_text import read_agents
 from tests.common import Fixed, keys, masked_mdp, sparse_mdp, stack
 
+SPECIALISTS = "imed", "ucycle", "imed-cycles"
 TEXTS = [
-    *(name for name in AGENTS if name not in ("imed", "imed-rl", "imed-rl-2022")),
+    *(name for name in AGENTS if name not in ("imed-rl", "imed-rl-2022", *SPECIALISTS)),
     "ucrl3:variant=noss",
     "tsde:prior=0.1,known_rewards=true",
     "burnetas-katehakis:known_rewards=true,known_supports=true",
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:[^.]*planner reached its limit")
     params=[pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in TEXTS]
 )
 def agent(request):
-    return next(iter(read_agents([request.param], sparse_mdp().task).values()))
+    return next(iter(read_agents([request.param], sparse_mdp()).values()))
 
 
 def test_drivers_and_pauses_change_no_run(agent, x64):
@@ -65,7 +66,9 @@ def test_awkward_mdps_give_no_nan(agent, mdp):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [x for x in AGENTS if x not in ("random", "imed-rl-2022")])
+@pytest.mark.parametrize(
+    "name", [x for x in AGENTS if x not in ("random", "imed-rl-2022", *SPECIALISTS[1:])]
+)
 def test_every_learner_learns(name):
     mdp = ij.envs.bandit([0.2, 0.5, 0.4]) if name == "imed" else ij.envs.random_mdp(3, 2, seed=4)
     regret, blind = (ij.simulate(mdp, ij.make_agent(x), 1e6, 4).regret for x in (name, "random"))
@@ -105,7 +108,9 @@ def test_an_agent_is_told_exactly_what_it_declares():
         ij.agents.Oracle().init(sparse_mdp(), keys(1)[0])
 
 
-@pytest.mark.parametrize("name", [x for x in AGENTS if x not in ("random", "oracle")])
+@pytest.mark.parametrize(
+    "name", [x for x in AGENTS if x not in ("random", "oracle", *SPECIALISTS[1:])]
+)
 def test_reward_ranges_that_an_agent_cannot_handle(name):
     task, agent = ij.envs.bandit([0.5, 0.6]).task, ij.make_agent(name)
     with pytest.raises(ij.InputError, match="reward_range"):
@@ -117,7 +122,7 @@ def test_reward_ranges_that_an_agent_cannot_handle(name):
 
 def test_agents_as_people_type_them():
     texts = ["PSRL: Prior = .1", "psrl prior=1e-1;", "UCRL3:floor=No,variant=NOSS,max-sweeps=1e2"]
-    assert read_agents([*texts, "imed_rl:reward_shortfall=0.5"], masked_mdp().task) == {
+    assert read_agents([*texts, "imed_rl:reward_shortfall=0.5"], masked_mdp()) == {
         "psrl:prior=0.1": ij.agents.PSRL(prior=0.1),
         "ucrl3:floor=false,variant=noss,max_sweeps=100": ij.agents.UCRL3(
             floor=False, variant="noss", max_sweeps=100
@@ -147,4 +152,4 @@ def test_agents_as_people_type_them():
 )
 def test_refusals(text, message):
     with pytest.raises(ij.InputError, match=message):
-        read_agents([text], masked_mdp().task)
+        read_agents([text], masked_mdp())

@@ -17,7 +17,9 @@ from tests.common import environment, experience, keys, masked_mdp, stack
 
 def tuned_steps(mdp, agent, skip, steps):
     """The agent's state after `skip` steps of the CPU driver, and a record of the next ones."""
-    experiment = Experiment.of(mdp, agent, ij.solve(mdp), jnp.array([2**31 - 1], jnp.int32))
+    experiment = Experiment.of(
+        mdp, agent, ij.task_for(agent, mdp), ij.solve(mdp), jnp.array([2**31 - 1], jnp.int32)
+    )
     shared = jax.tree.map(lambda _: False, experiment)
 
     def advance(runs, stop):

@@ -278,7 +278,7 @@ def test_lockstep_runs_that_exceed_memory_go_in_groups(monkeypatch):
     mdp, agent = ij.make_env("river-swim-6"), Fixed(0)
     whole = ij.simulate(mdp, agent, 200, 7, driver="lockstep")
     monkeypatch.setattr(resources, "_host_memory", lambda: 20_000)
-    assert resources.lay_out(mdp, ij.IMEDRL(), keys(1)[0], 7, 20, jax.devices()[0], True).width < 7
+    assert resources.lay_out(mdp, ij.IMEDRL(), mdp.task, 7, 20, jax.devices()[0], True).width < 7
     np.testing.assert_array_equal(
         whole.regret, ij.simulate(mdp, agent, 200, 7, driver="lockstep").regret
     )

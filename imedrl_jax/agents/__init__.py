@@ -3,6 +3,7 @@
 from typing import Any
 
 from imedrl_jax.agents.base import Agent, Stage, StagedAgent
+from imedrl_jax.agents.cycles import IMEDCycles, UCycle
 from imedrl_jax.agents.episodic.optimistic import KLUCRL, UCRL2, UCRL2B
 from imedrl_jax.agents.episodic.posterior import PSRL, TSDE
 from imedrl_jax.agents.episodic.ucrl3 import UCRL3
@@ -39,6 +40,8 @@ AGENTS: dict[str, Any] = {
     "ucrl3": UCRL3,
     "kl-ucrl": KLUCRL,
     "q-learning": QLearning,
+    "ucycle": UCycle,
+    "imed-cycles": IMEDCycles,
     "random": Random,
     "oracle": Oracle,
 }
@@ -69,6 +72,7 @@ __all__ = [
     "UCRL3",
     "Agent",
     "BurnetasKatehakis",
+    "IMEDCycles",
     "IMEDRLKnownSupport",
     "IMEDRLLazy",
     "IMEDRLOptimistic",
@@ -78,6 +82,7 @@ __all__ = [
     "Random",
     "Stage",
     "StagedAgent",
+    "UCycle",
     "UniformPrior",
     "make_agent",
     "task_for",

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
@@ -109,6 +110,41 @@ class ReactiveAgent(StagedAgent[State]):
 
     def recall(self, state: State, s: Array, key: Array) -> tuple[Array, Array]:
         return self.react(state, s, key), jnp.bool(True)
+
+
+class RarePlanner(StagedAgent[State]):
+    """An agent that follows a plan for a whole episode, which it keeps in `state.episode`."""
+
+    plans_rarely: ClassVar[bool] = True
+
+    @abstractmethod
+    def _next_episode(self, state: State, key: Array) -> Any:
+        """Plan."""
+
+    @abstractmethod
+    def _follow(self, episode: Any, s: Array, key: Array) -> Array:
+        """The episode's action for `s`."""
+
+    @abstractmethod
+    def _goes_on(self, state: State, s: Array, action: Array) -> Array:
+        """Whether the episode allows that action to be played."""
+
+    def recall(self, state: Any, s: Array, key: Array) -> tuple[Array, Array]:
+        action = self._follow(state.episode, s, key)
+        return action, self._goes_on(state, s, action)
+
+    def choose(self, state: Any, s: Array, key: Array) -> tuple[State, Array]:
+        def restart(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
+            # Tied to the carry, or XLA would hoist the work out of the loop, into every step.
+            tied, tied_key = lax.optimization_barrier((replace(state, episode=carry[0]), key))
+            plan_key, action_key = jax.random.split(tied_key)
+            episode = self._next_episode(tied, plan_key)
+            return episode, self._follow(episode, s, action_key), jnp.bool(True)
+
+        # It runs at most once. Under `vmap` a `cond` would always plan; this does if some run must.
+        start = state.episode, *self.recall(state, s, key)
+        episode, action, _ = lax.while_loop(lambda carry: ~carry[2], restart, start)
+        return replace(state, episode=episode), action
 
 
 def require_bounds(agent: StagedAgent, task: Task, *, lower: bool) -> None:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from imedrl_jax.agents import AGENTS, StagedAgent, make_agent
+from imedrl_jax.agents import AGENTS, StagedAgent, make_agent, task_for
 from imedrl_jax.agents.parameters import parameters_of
 from imedrl_jax.errors import InputError, canonical_name
-from imedrl_jax.mdp import Task
+from imedrl_jax.mdp import MDP
 
 _WORDS = {
     **dict.fromkeys(("true", "yes", "on"), True),
@@ -16,11 +16,12 @@ _WORDS = {
 }
 
 
-def read_agents(texts: Iterable[str], task: Task) -> dict[str, StagedAgent]:
-    """Each agent under a tidy form of its text, checked against the task."""
+def read_agents(texts: Iterable[str], mdp: MDP) -> dict[str, StagedAgent]:
+    """Each agent under a tidy form of its text, checked against the MDP."""
     agents = dict(map(_read_agent, texts))
     for agent in agents.values():
-        agent.check(task)
+        agent.check(mdp.task)
+        task_for(agent, mdp)
     return agents
 
 

@@ -4,22 +4,21 @@ from pathlib import Path
 
 from imedrl_jax.commands.agent_text import read_agents
 from imedrl_jax.commands.console import print_regrets, progress_bar
+from imedrl_jax.commands.environment import Environment
 from imedrl_jax.commands.report import Report, curve_rows, file_name, picture_names
-from imedrl_jax.envs import LAYOUTS, PRESETS, make_env
-from imedrl_jax.errors import canonical_name, whole_number
-from imedrl_jax.plotting import plot_policy, plot_regret
+from imedrl_jax.errors import whole_number
+from imedrl_jax.plotting import plot_exploration, plot_policy, plot_regret
 from imedrl_jax.simulation import simulate
 from imedrl_jax.simulation.arguments import MAX_HORIZON
 from imedrl_jax.summary import Summary
 
 
 def run(
-    env: str,
+    environment: Environment,
     agent_texts: list[str],
     *,
     seeds: float,
     horizon: float,
-    epsilon: float | None,
     key: int,
     log_x: bool,
     log_y: bool,
@@ -27,15 +26,16 @@ def run(
     out: Path | None,
     overwrite: bool,
 ) -> None:
-    env = canonical_name(env, PRESETS, "environment")
     seeds = whole_number(seeds, "--seeds")
     horizon = whole_number(horizon, "--horizon", most=MAX_HORIZON)
-    mdp = make_env(env, epsilon=epsilon)
-    agents = read_agents(agent_texts, mdp.task)
-    settings = {"env": env, "epsilon": epsilon, "agents": list(agents), "seeds": seeds}
+    env, mdp = environment.name, environment.mdp
+    agents = read_agents(agent_texts, mdp)
+    settings = {"env": env, "epsilon": environment.epsilon, "agents": list(agents), "seeds": seeds}
     settings |= {"horizon": horizon, "key": key}
     names = ["regret.csv", *picture_names("regret"), *(f"{file_name(x)}.npz" for x in agents)]
-    report = Report(out, env, [*names, *picture_names("visits") * visits], settings, overwrite)
+    bounds = environment.main_bound()
+    names += picture_names("visits") * visits + picture_names("exploration") * len(bounds)
+    report = Report(out, env, names, settings, overwrite)
 
     results = {}
     for label, agent in agents.items():
@@ -43,13 +43,17 @@ def run(
             results[label] = simulate(mdp, agent, horizon, seeds, key, progress=progress)
         report.add_runs(f"{file_name(label)}.npz", results[label])
 
-    title = f"{env}{f', epsilon {epsilon:g}' if epsilon else ''}, {seeds:,} seeds"
+    title = f"{environment.title}, {seeds:,} seeds"
     report.add_table("regret.csv", ["agent", *Summary._fields], curve_rows(results))
     with report.picture("regret", (6.4, 4.2)) as figure:
-        ax = plot_regret(results, figure.subplots(), log_x=log_x, log_y=log_y)
+        ax = plot_regret(results, figure.subplots(), log_x=log_x, log_y=log_y, bounds=bounds)
         ax.set_title(title, parse_math=False)
+    for name, bound in bounds.items():
+        with report.picture("exploration", (5.4, 4.6)) as figure:
+            ax = plot_exploration(results, bound, figure.subplots())
+            ax.set_title(f"{title}\nT = {horizon:,}; {name}", parse_math=False)
     if visits:
-        layout, count = LAYOUTS.get(env), len(results)
+        layout, count = environment.layout, len(results)
         shape, size = ((1, count), (4.2 * count, 4.8)) if layout else ((count, 1), (8, 2.8 * count))
         with report.picture("visits", size) as figure:
             panels = figure.subplots(*shape, squeeze=False).flat

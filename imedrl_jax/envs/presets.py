@@ -1,4 +1,4 @@
-"""Environments by name: those of Pesquerel and Maillard's experiments, and five traps."""
+"""Environments by name: those of Pesquerel and Maillard's experiments, traps and graphs."""
 
 import json
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from imedrl_jax.envs import traps
+from imedrl_jax.envs.graphs import line_search, state_rewards
 from imedrl_jax.envs.grids import grid
 from imedrl_jax.envs.simple import river_swim
 from imedrl_jax.errors import look_up
@@ -42,6 +43,8 @@ def _tabulated(name: str) -> MDP:
 class Preset:
     build: Callable[[], MDP]
     description: str
+    rewards_by_state: bool = False
+    """Whether a learner may know that a reward depends only on the state entered."""
 
     def __call__(self) -> MDP:
         return self.build()
@@ -74,6 +77,15 @@ PRESETS = {
     "trap-lock-10": Preset(traps.lock, "Nine unpaid steps lead to 0.99; a slip leads back to 0.5"),
     "trap-bottleneck": Preset(traps.bottleneck, "Stay for 0.5, or reach 0.9 once in 100 tries"),
     "trap-line-5": Preset(traps.line, "A line with Bernoulli rewards of 0.5 and 0.6 at its ends"),
+    "line-search-5": Preset(
+        partial(line_search, [0.3, 0.2, 0.6, 0.8], [0.5, 0.4, 0.3, 0.6]),
+        "A deterministic line whose links pay Bernoulli rewards",
+    ),
+    "state-rewards-5": Preset(
+        partial(state_rewards, [0.5, 0.2, 0.6, 0.3, 0.8]),
+        "A deterministic line whose states pay Bernoulli rewards",
+        rewards_by_state=True,
+    ),
 }
 
 

@@ -1,9 +1,12 @@
 """Regret curves."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
-from imedrl_jax.plotting.style import add_legend, axes_or_new, looks_for
+import numpy as np
+
+from imedrl_jax.plotting.style import add_legend, axes_or_new, constant_of, looks_for
 from imedrl_jax.simulation import Result
 from imedrl_jax.summary import summarise
 
@@ -15,6 +18,7 @@ def plot_regret(
     kind: str = "regret",
     log_x: bool = False,
     log_y: bool = False,
+    bounds: Mapping[str, Any] | None = None,
 ) -> Any:
     """Draw each result's mean regret, in a band from the 0.1 to the 0.9 quantile.
 
@@ -24,6 +28,7 @@ def plot_regret(
         kind: "regret", or "reward_regret" as in the paper's figures.
         log_x: Whether time is on a log axis.
         log_y: Whether regret is. A regret of 0 or less then lies below the picture.
+        bounds: Lower bounds by label, each drawn as C·log t.
 
     Returns:
         The axes.
@@ -34,6 +39,11 @@ def plot_regret(
         lines += ax.plot(curve.time, curve.mean, **look._asdict())
         band = curve.time, curve.quantile_10, curve.quantile_90
         ax.fill_between(*band, color=look.color, alpha=0.2, linewidth=0)
+    labels, times = list(results), np.unique(np.concatenate([curve.time for curve in curves]))
+    for (label, bound), dashes in zip((bounds or {}).items(), cycle(["--", "-.", ":"])):
+        constant = constant_of(bound)
+        lines += ax.plot(times, constant * np.log(times), dashes, color="black", linewidth=1)
+        labels.append(f"{constant:.4g} log t ({label})")
     name = "Regret" if kind == "regret" else "Reward regret"
     ax.set(xlabel="Time step", ylabel=f"{name} (mean, 10–90%)")
     if log_x:
@@ -43,5 +53,5 @@ def plot_regret(
         ax.set_ylim(bottom=min(means) / 2)
     ax.margins(x=0)
     ax.grid(alpha=0.3)
-    add_legend(ax, lines, results)
+    add_legend(ax, lines, labels)
     return ax

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from imedrl_jax.errors import plain_name
+import numpy as np
+
+from imedrl_jax.errors import InputError, plain_name
 
 
 class Look(NamedTuple):
@@ -31,6 +33,8 @@ _LOOKS = {
     "ucrl3": Look("#009E73"),
     "kl-ucrl": Look("#D55E00", "-."),
     "q-learning": Look("#CC79A7"),
+    "ucycle": Look("#EE7733", "--"),
+    "imed-cycles": Look("#0077BB"),
     "random": Look("#888888", ":"),
     "oracle": Look("#000000", ":"),
 }
@@ -53,6 +57,13 @@ def looks_for(labels: Iterable[str]) -> list[Look]:
         options = (look, *(look._replace(linestyle=dashes) for dashes in _DASHES))
         looks.append(next((option for option in options if option not in looks), look))
     return looks
+
+
+def constant_of(bound: Any) -> float:
+    """C, for a bound that may be shown as one."""
+    if np.ndim(bound.constant) != 0 or not np.isfinite(bound.constant):
+        raise InputError("Only a valid bound, for one MDP, can be drawn.")
+    return float(bound.constant)
 
 
 def axes_or_new(ax: Any) -> Any:

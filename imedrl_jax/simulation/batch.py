@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from imedrl_jax.agents import Agent
+from imedrl_jax.agents import Agent, task_for
 from imedrl_jax.errors import InputError, is_concrete, look_up, whole_number
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning import solve
@@ -73,9 +73,11 @@ def simulate(
     device = next(iter(mdp.transitions.devices()))
     default = "serial" if device.platform == "cpu" else "lockstep"
     advance = look_up(driver or default, _DRIVERS, "driver")
-    layout = lay_out(mdp, agent, key, seeds, len(times), device, advance is lockstep.advance)
+    solution = solve(mdp)
+    task = task_for(agent, mdp, solution)
+    layout = lay_out(mdp, agent, task, seeds, len(times), device, advance is lockstep.advance)
 
-    experiment = _prepare(mdp, agent, solve(mdp), padded_times(times))
+    experiment = _prepare(mdp, agent, task, solution, padded_times(times))
     result = _Job(experiment, key, times, seeds, layout, advance).run(progress or (lambda _: None))
     if faults := Status(int(np.bitwise_or.reduce(result.status))):
         affected = f"In {np.count_nonzero(result.status)} of {seeds} runs"

@@ -9,8 +9,8 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array
 
-from imedrl_jax.agents import Agent, StagedAgent
-from imedrl_jax.mdp import MDP, as_mdp
+from imedrl_jax.agents import Agent, StagedAgent, task_for
+from imedrl_jax.mdp import MDP, Task, as_mdp
 from imedrl_jax.planning import Solution, solve
 from imedrl_jax.simulation import lockstep, serial
 from imedrl_jax.simulation.arguments import NEVER, as_key, as_staged, recorded_times
@@ -32,12 +32,15 @@ def run(mdp: MDP, agent: Agent, key: Any, horizon: float, *, checkpoints: Any = 
         checkpoints: The times to record, also static. By default about 200.
     """
     mdp, times = as_mdp(mdp), recorded_times(horizon, checkpoints)
-    return _run(mdp, as_staged(agent, mdp.task), solve(mdp), as_key(key), times)
+    agent, solution = as_staged(agent, mdp.task), solve(mdp)
+    return _run(mdp, agent, task_for(agent, mdp, solution), solution, as_key(key), times)
 
 
 @jax.jit
-def _run(mdp: MDP, agent: StagedAgent, solution: Solution, key: Array, times: Array) -> Result:
-    experiment = Experiment.of(mdp, agent, solution, jnp.append(times, NEVER))
+def _run(
+    mdp: MDP, agent: StagedAgent, task: Task, solution: Solution, key: Array, times: Array
+) -> Result:
+    experiment = Experiment.of(mdp, agent, task, solution, jnp.append(times, NEVER))
     runs = jax.tree.map(lambda x: x[None], experiment.start(key))
     runs = _advance(jax.tree.map(lambda _: False, experiment))(experiment, runs, times[-1:])
     return without_padding(Result.of(experiment, jax.tree.map(lambda x: x[0], runs)), times)

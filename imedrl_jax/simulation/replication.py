@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from imedrl_jax.agents import StagedAgent, task_for
+from imedrl_jax.agents import StagedAgent
 from imedrl_jax.kernels.indexing import get, put, select
 from imedrl_jax.kernels.reductions import totals
 from imedrl_jax.mdp import MDP, Task, Transition
@@ -65,11 +65,13 @@ class Experiment:
     """When to record, in increasing order. The last entries are padding, never reached."""
 
     @classmethod
-    def of(cls, mdp: MDP, agent: StagedAgent, solution: Solution, times: Array) -> "Experiment":
+    def of(
+        cls, mdp: MDP, agent: StagedAgent, task: Task, solution: Solution, times: Array
+    ) -> "Experiment":
         return cls(
             mdp=mdp,
             agent=agent,
-            task=task_for(agent, mdp, solution),
+            task=task,
             thresholds=to_thresholds(mdp.transitions),
             gaps=jnp.where(mdp.available, solution.gaps, 0),
             shortfalls=solution.gain - mdp.mean_rewards,

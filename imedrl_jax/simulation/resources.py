@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import psutil
-from jaxtyping import Array
 
-from imedrl_jax.agents import StagedAgent, task_for
+from imedrl_jax.agents import StagedAgent
 from imedrl_jax.errors import InputError
-from imedrl_jax.mdp import MDP
+from imedrl_jax.mdp import MDP, Task
 
 _COPIES = 3
 """Of a run's state that can exist at once: in its group, in the loop, and in temporaries."""
@@ -32,14 +31,14 @@ def cores() -> int:
 
 
 def lay_out(
-    mdp: MDP, agent: StagedAgent, key: Array, seeds: int, times: int, device: Any, together: bool
+    mdp: MDP, agent: StagedAgent, task: Task, seeds: int, times: int, device: Any, together: bool
 ) -> Layout:
     """How to divide the runs, which go `together` in lockstep or else one after another.
 
     Raises `InputError` if even the smallest division would not fit in memory.
     """
     record = 2 * times * mdp.transitions.itemsize + 4 * mdp.available.size
-    shapes = jax.tree.leaves(_init.eval_shape(agent, mdp, key))
+    shapes = jax.tree.leaves(_init.eval_shape(agent, task))
     state = sum(x.size * x.dtype.itemsize for x in shapes)
     run = _COPIES * (record + state) + agent.scratch_tables * mdp.transitions.nbytes
     tables = _COPIES * mdp.transitions.nbytes
@@ -64,8 +63,8 @@ def _host_memory() -> float:
 
 
 @jax.jit
-def _init(agent: StagedAgent, mdp: MDP, key: Array) -> Any:
-    return agent.init(task_for(agent, mdp), key)
+def _init(agent: StagedAgent, task: Task) -> Any:
+    return agent.init(task, jax.random.key(0))
 
 
 def _refuse_beyond(needed: float, room: float, what: str, fix: str) -> None:

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from imedrl_jax.agents.base import StagedAgent, choose_among, require_bounds
+from imedrl_jax.agents.base import RarePlanner, choose_among, require_bounds
 from imedrl_jax.agents.episodic.statistics import Statistics
 from imedrl_jax.agents.knowledge import facts_for
 from imedrl_jax.agents.parameters import count
@@ -66,11 +65,10 @@ class Model(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EpisodicAgent(StagedAgent[EpisodicState]):
+class EpisodicAgent(RarePlanner[EpisodicState]):
     """Follow a policy until it picks a pair whose visits have doubled in this episode."""
 
     compiles_whole: ClassVar[bool] = True
-    plans_rarely: ClassVar[bool] = True
     scratch_tables: ClassVar[int] = 8
 
     max_sweeps: ArrayLike = count(1000, "After this many sweeps, a plan is used as it stands.")
@@ -101,23 +99,6 @@ class EpisodicAgent(StagedAgent[EpisodicState]):
             available=task.available.T.ravel(),
             known=facts_for(self, task),
         )
-
-    def recall(self, state: EpisodicState, s: Array, key: Array) -> tuple[Array, Array]:
-        action = choose_among(get(state.episode.policy, (ALL, s)), key)
-        return action, self._goes_on(state, state.seen.pair(s, action))
-
-    def choose(self, state: EpisodicState, s: Array, key: Array) -> tuple[EpisodicState, Array]:
-        def restart(carry: tuple[Episode, Array, Array]) -> tuple[Episode, Array, Array]:
-            # Tied to the carry, or XLA would hoist the work out of the loop, into every step.
-            tied, tied_key = lax.optimization_barrier((replace(state, episode=carry[0]), key))
-            model_key, action_key = jax.random.split(tied_key)
-            episode = self._next_episode(tied, model_key)
-            return episode, choose_among(get(episode.policy, (ALL, s)), action_key), jnp.bool(True)
-
-        # It runs at most once. Under `vmap` a `cond` would always plan; this does if some run must.
-        start = state.episode, *self.recall(state, s, key)
-        episode, action, _ = lax.while_loop(lambda carry: ~carry[2], restart, start)
-        return replace(state, episode=episode), action
 
     def update(
         self, state: EpisodicState, transition: Transition, when: ArrayLike = True
@@ -155,9 +136,11 @@ class EpisodicAgent(StagedAgent[EpisodicState]):
             limit_hits=last.limit_hits + unfinished,
         )
 
-    def _goes_on(self, state: EpisodicState, pair: Array) -> Array:
-        """Whether the episode allows playing `pair`."""
-        return get(state.episode.allowance, (pair,)) > 0
+    def _follow(self, episode: Episode, s: Array, key: Array) -> Array:
+        return choose_among(get(episode.policy, (ALL, s)), key)
+
+    def _goes_on(self, state: EpisodicState, s: Array, action: Array) -> Array:
+        return get(state.episode.allowance, (state.seen.pair(s, action),)) > 0
 
     def _allowance(self, visits: Array) -> Array:
         return jnp.maximum(visits, 1)

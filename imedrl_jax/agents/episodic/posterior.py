@@ -61,7 +61,7 @@ class TSDE(PSRL):
         deadline = jnp.where(doubled, 0, episode.deadline)
         return replace(state, episode=replace(episode, deadline=deadline))
 
-    def _goes_on(self, state: EpisodicState, pair: Array) -> Array:
+    def _goes_on(self, state: EpisodicState, s: Array, action: Array) -> Array:
         return state.seen.time <= state.episode.deadline
 
     def _allowance(self, visits: Array) -> Array:

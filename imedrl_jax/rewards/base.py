@@ -1,0 +1,51 @@
+"""What the simulator and the bounds ask of a reward law."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from imedrl_jax.errors import InputError
+from imedrl_jax.kernels.indexing import Index
+from imedrl_jax.sampling import Noise
+
+Table = Float[Array, "*batch S A"]
+Atoms = tuple[Float[Array, "S A V"], Float[Array, "S A V"]]
+"""Values, and weights in proportion to their probabilities."""
+Fault = tuple[Any, str]
+"""A NumPy mask of the pairs at fault, and what is wrong with them."""
+
+
+def is_finite(table: Any) -> Any:
+    """`np.isfinite` of a parameter, which is a NumPy array while `make_mdp` checks it."""
+    return np.isfinite(table)
+
+
+class RewardLaw(ABC):
+    """The reward distributions of all pairs."""
+
+    outcome_axes: ClassVar[int] = 0
+    """How many axes each parameter has after [S, A]."""
+
+    @property
+    @abstractmethod
+    def mean(self) -> Table:
+        """Each pair's mean reward."""
+
+    @abstractmethod
+    def sample(self, pair: Index, noise: Noise) -> Float[Array, ""]:
+        """A reward of `pair`, which is (state, action)."""
+
+    @abstractmethod
+    def support(self) -> tuple[Any, Any]:
+        """Each pair's least and greatest possible reward, in NumPy."""
+
+    def atoms(self) -> Atoms:
+        """A finite law that stands for each pair's in expectations, by quadrature if need be."""
+        raise InputError(f"{type(self).__name__} rewards are not known to be bounded above.")
+
+    def faults(self) -> Iterator[Fault]:
+        """The ways in which the parameters can be invalid."""
+        yield from ()
