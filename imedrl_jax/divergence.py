@@ -9,6 +9,8 @@ the odds λ/(1 − λ), from which λ and y = 1 − λ both follow without cance
 in y and has no pole, so Newton's method on it converges monotonically from λ = 0.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -19,8 +21,10 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from imedrl_jax.errors import InputError, is_concrete
+from imedrl_jax.kernels.compilation import side_by_side_on_cpu
 from imedrl_jax.kernels.products import dot
 from imedrl_jax.kernels.reductions import larger
+from imedrl_jax.kernels.rows import sum_over_rows
 
 Scalar = Float[Array, ""]
 
@@ -58,13 +62,13 @@ def evaluate(
     return Dual(*dot(jnp.stack(terms(below_threshold, below_bound, odds)), weights))
 
 
-def improve(dual: Dual, odds: Scalar, max_odds: ArrayLike = MAX_ODDS) -> Scalar:
+def improve(dual: Dual, odds: Array, max_odds: ArrayLike = MAX_ODDS) -> Array:
     """The odds after one Newton step."""
     step = dual.slope / jnp.maximum(dual.curvature, jnp.finfo(odds.dtype).tiny)
     return jnp.clip(odds + step * (1 + odds) ** 2, 0, max_odds)
 
 
-def slack(dual: Dual, odds: Scalar, max_odds: ArrayLike = MAX_ODDS) -> Scalar:
+def slack(dual: Dual, odds: Array, max_odds: ArrayLike = MAX_ODDS) -> Array:
     """An upper bound on K − D; exactly 0 once it is below the rounding error of D.
 
     It is the lesser of the tangent's rise to the end of the range, and of Newton's decrement
@@ -122,13 +126,34 @@ def _kinf(values: Array, weights: Array, threshold: Array, upper: Array) -> Arra
         weights,
     )
 
-    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        odds, _, steps = carry
-        dual = evaluate(*lax.stop_gradient(law), odds)
-        open_ = (slack(dual, odds) > 0) & (steps < MAX_NEWTON_STEPS)
-        return jnp.where(open_, improve(dual, odds), odds), open_, steps + 1
-
-    odds, _, _ = lax.while_loop(lambda c: c[1], step, (jnp.zeros_like(gap), regular, jnp.int32(0)))
+    odds = _maximiser(lax.stop_gradient(law), regular)
     value = jnp.maximum(evaluate(*law, odds).value, 0)
     value = jnp.where((gap > 0) & (threshold >= upper), jnp.inf, value)
     return jnp.where(valid & ~jnp.isnan(gap), value, jnp.nan)
+
+
+def _newton(dual_at: Callable[[Array], Dual], odds: Array, wanted: Array) -> Array:
+    """The maximising odds of one dual or of many, from 0."""
+
+    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        odds, open_, steps = carry
+        # The value would only set the tolerance, as the tilt does, and costs a logarithm.
+        dual = dual_at(odds)._replace(value=jnp.zeros_like(odds))
+        open_ &= (slack(dual, odds) > 0) & (steps < MAX_NEWTON_STEPS)
+        return jnp.where(open_, improve(dual, odds), odds), open_, steps + 1
+
+    return lax.while_loop(lambda carry: carry[1].any(), step, (odds, wanted, jnp.int32(0)))[0]
+
+
+def _of_one(law: tuple[Array, ...], wanted: Array) -> Array:
+    return _newton(functools.partial(evaluate, *law), jnp.zeros_like(law[0][0]), wanted)
+
+
+def _of_columns(law: tuple[Array, ...], wanted: Array) -> Array:
+    def atoms(below_threshold: Array, below_bound: Array, weights: Array, odds: Array) -> Dual:
+        return Dual(*(weights * x for x in terms(below_threshold, below_bound, odds)))
+
+    return _newton(functools.partial(sum_over_rows, atoms, law), jnp.zeros_like(law[0][0]), wanted)
+
+
+_maximiser = side_by_side_on_cpu(_of_one, _of_columns)

@@ -18,7 +18,7 @@ HORIZON, SLOPE_FROM = 10**8, 10**6
 def experiments() -> dict[str, list[tuple]]:
     """For each picture: a title, the MDP, the agent, its bound, the bound's name and the seeds."""
     ergodic = {
-        "random_mdp(4, 3, seed=0)": ij.envs.random_mdp(4, 3, seed=0),
+        "random_mdp(4, 3, seed=1)": ij.envs.random_mdp(4, 3, seed=1),
         "random_mdp(5, 2, seed=1)": ij.envs.random_mdp(5, 2, seed=1),
         "river-swim-6, ε = 0.001": ij.make_env("river-swim-6", epsilon=1e-3),
     }

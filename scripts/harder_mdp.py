@@ -44,7 +44,7 @@ def harden(mdp: ij.MDP) -> ij.MDP:
 
 
 def main() -> None:
-    easy = ij.envs.random_mdp(4, 3, seed=0)
+    easy = ij.envs.random_mdp(4, 3, seed=1)
     print("| | Constant | Least gap | IMED-RL's regret |\n|---|--:|--:|--:|")
     for name, mdp in ("Before", easy), ("After", harden(easy)):
         regret = ij.simulate(mdp, ij.IMEDRL(), HORIZON, SEEDS).regret[:, -1]

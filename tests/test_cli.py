@@ -86,6 +86,21 @@ def test_agents_with_parameters_and_pictures():
     assert imread("out/visits.png").std() > 0
 
 
+def test_analyze_prints_what_applies():
+    found = json.loads(imedrl("analyze river-swim-6 --epsilon 1e-3 --json").stdout)
+    assert (found["ergodic"], found["deterministic"]) == (True, False)
+    assert found["lower_bounds"]["Proposition 2"]["constant"] == pytest.approx(45.21344503)
+    assert found["lower_bounds"]["Eq. 9"]["constant"] == pytest.approx(39.60694226)
+    plain = imedrl("analyze river-swim-6").stdout
+    assert all(text in plain for text in ("13.8776", "No lower bound applies"))
+    assert "Corollary 2" in imedrl("analyze state-rewards-5").stdout
+
+
+def test_a_run_is_set_against_the_bound_that_applies():
+    assert imedrl("run line-search-5 --agent imed-cycles --seeds 4 --out out").exit_code == 0
+    assert imread("out/exploration.png").std() > 0
+
+
 def test_list_describes_everything():
     listing = imedrl("list").stdout
     assert all(name in listing for name in [*ij.agents.AGENTS, *ij.envs.PRESETS, "prior=1.0"])

@@ -119,7 +119,9 @@ def test_continuous_rewards_against_adaptive_quadrature(law, rival, double):
     best = float(mdp.mean_rewards[0, 0])
 
     def dual(x):
-        return -integrate.quad(lambda u: np.log1p(x * (best - rival.ppf(u))), 0, 1, epsrel=1e-9)[0]
+        return -integrate.tanhsinh(
+            lambda u: np.log1p(x * (best - rival.ppf(u))), 1e-14, 1 - 1e-14
+        ).integral
 
     end = (1 - 1e-12) / (1 - best)
     inside = optimize.minimize_scalar(dual, bounds=(0, end), options={"xatol": 1e-5}).fun

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -30,6 +32,20 @@ def test_reward_regret_on_log_axes(result, ax):
     ij.plot_regret({"a": result}, ax, kind="reward_regret", log_x=True, log_y=True)
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
     np.testing.assert_allclose(ax.lines[0].get_ydata(), result.reward_regret.mean(0), rtol=1e-5)
+
+
+def test_bounds_are_drawn_only_if_valid(ax):
+    mdp = ij.envs.bandit([0.5, 0.8, 0.3])
+    result, bound = ij.simulate(mdp, ij.agents.Random(), 100, 20), ij.lower_bound(mdp)
+    ij.plot_regret({"random": result}, ax, bounds={"Theorem 1": bound})
+    assert ax.lines[-1].get_ydata()[-1] == pytest.approx(float(bound.constant) * np.log(100))
+    points = ij.plot_exploration({"random": result}, bound, Figure().subplots()).lines[0]
+    np.testing.assert_allclose(points.get_xdata(), np.log(100) / bound.kinf[0, ::2], rtol=1e-5)
+    np.testing.assert_allclose(points.get_ydata(), result.counts.mean(0)[0, ::2])
+    with pytest.raises(ij.InputError, match="valid bound"):
+        ij.plot_regret(
+            {"a": result}, ax, bounds={"b": replace(bound, constant=bound.constant * np.nan)}
+        )
 
 
 def test_each_agent_keeps_its_own_colour():

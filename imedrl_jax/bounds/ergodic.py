@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float
 from imedrl_jax.bounds.structure import is_ergodic
 from imedrl_jax.divergence import kinf
 from imedrl_jax.errors import InputError, is_concrete
+from imedrl_jax.kernels.compilation import in_turn_on_cpu
 from imedrl_jax.kernels.products import dot
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning import solve
@@ -70,13 +71,17 @@ def lower_bound(mdp: MDP, known_support: bool = False, independent: bool = False
             "This MDP is not ergodic, so the bound does not hold for it. mix(mdp, epsilon) makes a "
             "communicating MDP ergodic. For a deterministic one, see deterministic_lower_bound."
         )
-    bound = _lower_bound(mdp, known_support, independent)
+    bound = _compiled(mdp, known_support, independent)
     if is_concrete(bound) and not bound.valid:
         solve(mdp)  # which says why
     return bound
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
+def _compiled(mdp: MDP, known_support: bool, independent: bool) -> LowerBound:
+    return in_turn_on_cpu(jax.jit(lambda mdp: _lower_bound(mdp, known_support, independent)))(mdp)
+
+
 def _lower_bound(mdp: MDP, known_support: bool, independent: bool) -> LowerBound:
     solution = solve(lax.stop_gradient(mdp))
     finite_gaps = jnp.where(mdp.available, solution.gaps, 0)

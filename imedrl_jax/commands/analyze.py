@@ -51,7 +51,7 @@ def describe(environment: Environment, as_json: bool) -> None:
         ]
         header = ["state", "action", "gap", "visits per log T"]
         print_table(
-            f"{len(table)} of {len(pairs)} pairs to explore, by {name}", header, table, labels=0
+            f"{len(table)} of {len(pairs)} pairs to explore, by the first", header, table, labels=0
         )
     print(*notes, sep="\n")
 

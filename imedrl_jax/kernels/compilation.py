@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array
 
@@ -49,3 +50,39 @@ def one_function(function: Callable[..., T]) -> Callable[..., T]:
         return lax.optimization_barrier(outputs)[0]
 
     return tagged
+
+
+def side_by_side_on_cpu(
+    alone: Callable[..., Array], columns: Callable[..., Array]
+) -> Callable[..., Array]:
+    """`alone`, but with a `vmap` that is fast on a CPU.
+
+    There, the innermost batch goes to `columns` on the last axis of every argument, and is compiled
+    as `one_function`. The entries of any outer batch take turns, so that each stays in the cache.
+    """
+    function = custom_vmap(alone)
+
+    @function.def_vmap
+    def _(size: int, is_batched: list[Any], *args: Any) -> tuple[Array, bool]:
+        def on_cpu(*args: Any) -> Array:
+            last = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), args)
+            return sequential_vmap(one_function(columns))(*last)
+
+        def spread(x: Array, flag: bool) -> Array:
+            return x if flag else jnp.broadcast_to(x, (size, *x.shape))
+
+        args = jax.tree.map(spread, args, tuple(is_batched))
+        return lax.platform_dependent(*args, cpu=on_cpu, default=jax.vmap(alone)), True
+
+    return function
+
+
+def in_turn_on_cpu(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, whose `vmap` on a CPU is a loop: it stays in the cache, and no entry waits."""
+
+    @jax.custom_jvp
+    def looping(*args: Any) -> T:
+        return lax.platform_dependent(*args, cpu=sequential_vmap(function), default=function)
+
+    looping.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
+    return looping

@@ -34,7 +34,7 @@ _LOOKS = {
     "kl-ucrl": Look("#D55E00", "-."),
     "q-learning": Look("#CC79A7"),
     "ucycle": Look("#EE7733", "--"),
-    "imed-cycles": Look("#0077BB"),
+    "imed-cycles": Look("#117733"),
     "random": Look("#888888", ":"),
     "oracle": Look("#000000", ":"),
 }

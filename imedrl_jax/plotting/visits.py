@@ -9,6 +9,8 @@ from imedrl_jax.errors import InputError
 from imedrl_jax.plotting.style import add_legend, axes_or_new, constant_of, looks_for
 from imedrl_jax.simulation import Result
 
+_MARKERS = {"-": "o", "--": "s", "-.": "^", ":": "D"}
+
 
 def plot_exploration(results: Mapping[str, Result], bound: Any, ax: Any = None) -> Any:
     """Draw each pair's mean visits against log T/K, with bars from the 0.1 to the 0.9 quantile.
@@ -31,7 +33,9 @@ def plot_exploration(results: Mapping[str, Result], bound: Any, ax: Any = None) 
         visits = np.reshape(result.counts, (-1, *rates.shape))[:, critical]
         needed = rates[critical] * np.log(np.max(result.times))
         ax.vlines(needed, *np.quantile(visits, [0.1, 0.9], axis=0), color=look.color, alpha=0.4)
-        marks += ax.plot(needed, visits.mean(0), "o", color=look.color, markersize=4)
+        marks += ax.plot(
+            needed, visits.mean(0), _MARKERS[look.linestyle], color=look.color, markersize=4
+        )
     ax.set(xlabel="Visits that the bound requires, log T / K", ylabel="Visits (mean, 10–90%)")
     if ax.dataLim.x1 > 0 and ax.dataLim.y1 > 0:
         ax.set(xscale="log", yscale="log")
