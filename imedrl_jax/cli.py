@@ -10,7 +10,7 @@ import typer
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-Env = Annotated[str, typer.Argument(help="A name from `imedrl list`.", metavar="ENV")]
+Env = Annotated[str, typer.Argument(help="A name from `imedrl list`, or a file.", metavar="ENV")]
 Agents = Annotated[
     list[str] | None,
     typer.Option(
@@ -27,6 +27,15 @@ Out = Annotated[
     Path | None, typer.Option(help="The folder to write.", show_default="a new one in results/")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results there.")]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Continue the runs there, to the same or a later horizon.")
+]
+Table = Annotated[
+    str, typer.Option(help="Print the table as text, csv or latex.", metavar="FORMAT")
+]
+Paired = Annotated[
+    bool, typer.Option("--paired", help="Show each agent's paired difference from the first.")
+]
 X64 = Annotated[bool, typer.Option("--x64", help="Compute with 64-bit floats.")]
 
 
@@ -48,27 +57,84 @@ def run(
     visits: Annotated[
         bool, typer.Option("--visits", help="Also draw the optimal policy and each agent's visits.")
     ] = False,
+    table: Table = "text",
+    paired: Paired = False,
     out: Out = None,
     overwrite: Overwrite = False,
+    resume: Resume = False,
     x64: X64 = False,
 ) -> None:
     """Run agents on an environment: print a regret table, and write the results and a plot."""
     with _command(x64):
         from imedrl_jax.commands.environment import Environment
         from imedrl_jax.commands.run import run
+        from imedrl_jax.commands.settings import Settings
 
-        run(
-            Environment.read(env, epsilon),
-            agents or ["imed-rl"],
-            seeds=seeds,
-            horizon=horizon,
+        settings = Settings.read(
+            agents,
+            seeds,
+            horizon,
+            table,
+            paired=paired,
             key=key,
-            log_x=log_x,
-            log_y=log_y,
-            visits=visits,
             out=out,
             overwrite=overwrite,
+            resume=resume,
         )
+        run(Environment.read(env, epsilon), settings, log_x=log_x, log_y=log_y, visits=visits)
+
+
+@app.command()
+def sweep(
+    envs: Annotated[
+        list[str], typer.Argument(help="Names or files, all of one shape.", metavar="ENV...")
+    ],
+    agents: Agents = None,
+    epsilon: Annotated[
+        str | None,
+        typer.Option(help="Values, and log ranges: 0,1e-4:1e-1:7.", metavar="VALUES"),
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="An agent's parameter: prior=0.1,1. Repeat for more.", metavar="NAME=VALUES"
+        ),
+    ] = None,
+    seeds: Seeds = 256,
+    horizon: Horizon = 5000,
+    key: Key = 0,
+    table: Table = "text",
+    paired: Paired = False,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+    x64: X64 = False,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(help="To use several hosts: that of host 0.", metavar="ADDRESS:PORT"),
+    ] = None,
+    hosts: Annotated[int | None, typer.Option(help="How many hosts there are.", min=1)] = None,
+    host: Annotated[int | None, typer.Option(help="This host's number, from 0.", min=0)] = None,
+) -> None:
+    """Run agents over a grid of mixtures, parameters and environments."""
+    with _command(x64):
+        from imedrl_jax.commands.environment import Environment
+        from imedrl_jax.commands.settings import Settings
+        from imedrl_jax.commands.sweep import join_hosts, sweep
+
+        settings = Settings.read(
+            agents,
+            seeds,
+            horizon,
+            table,
+            paired=paired,
+            key=key,
+            out=out,
+            overwrite=overwrite,
+            resume=resume,
+        )
+        join_hosts(coordinator, hosts, host)
+        sweep(list(map(Environment.read, envs)), settings, epsilon, vary or [])
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The error that bad input raises, and the checks that several modules share."""
 
 import difflib
+import os
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
@@ -36,6 +37,11 @@ def canonical_name(name: str, choices: Collection[str], kind: str) -> str:
     close = difflib.get_close_matches(plain_name(name), names, n=1)
     hint = f" Did you mean {names[close[0]]!r}?" if close else ""
     raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def refuse_existing(path: str | os.PathLike[str], fix: str) -> None:
+    if os.path.exists(path):
+        raise InputError(f"{path} exists. {fix}")
 
 
 def whole_number(value: Any, name: str, least: int = 1, most: int = 2**31 - 1) -> int:

@@ -4,6 +4,7 @@ Shapes throughout the package use S for states, A for actions, K for recorded ti
 distinct reward values. `*batch` is what `vmap` adds.
 """
 
+import functools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -42,6 +43,12 @@ class Task:
         width = self.reward_range[1] - self.reward_range[0]
         return width if math.isfinite(width) else 1.0
 
+    def allows(self, state: ArrayLike, action: ArrayLike) -> Bool[Array, ""]:
+        """Whether the pair exists and is available."""
+        s, a = jnp.asarray(state), jnp.asarray(action)
+        exists = (s >= 0) & (s < self.num_states) & (a >= 0) & (a < self.num_actions)
+        return exists & get(self.available, (s, a))
+
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +61,12 @@ class Transition:
     next_state: Int[Array, "*batch"]
 
 
-@register_dataclass
+@functools.partial(
+    register_dataclass,
+    data_fields=["available", "transitions", "rewards", "initial"],
+    meta_fields=["reward_range"],
+    drop_fields=["layout"],
+)
 @dataclass(frozen=True, kw_only=True)
 class MDP(Task):
     """A finite MDP under the average-reward criterion. Build one with `make_mdp`."""
@@ -62,6 +74,8 @@ class MDP(Task):
     transitions: Float[Array, "*batch S A S"]
     rewards: RewardLaw
     initial: Float[Array, "*batch S"]
+    layout: tuple[str, ...] | None = None
+    """A grid's drawing, for pictures and files. JAX's transformations drop it."""
 
     @property
     def mean_rewards(self) -> Float[Array, "*batch S A"]:
@@ -89,11 +103,14 @@ class MDP(Task):
         reward = self.rewards.sample(pair, noise)
         return next_state, jnp.where(self.allows(state, action), reward, jnp.nan)
 
-    def allows(self, state: ArrayLike, action: ArrayLike) -> Bool[Array, ""]:
-        """Whether the pair exists and is available."""
-        s, a = jnp.asarray(state), jnp.asarray(action)
-        exists = (s >= 0) & (s < self.num_states) & (a >= 0) & (a < self.num_actions)
-        return exists & get(self.available, (s, a))
+    def step_or_stay(
+        self, key: Array, state: ArrayLike, action: ArrayLike
+    ) -> tuple[Int[Array, ""], Float[Array, ""]]:
+        """`step`, for interfaces without masks: an unavailable action stays, and pays the least."""
+        next_state, reward = self.step(key, state, action)
+        low, allowed = self.reward_range[0], self.allows(state, action)
+        least = low if math.isfinite(low) else self.mean_rewards.min()
+        return jnp.where(allowed, next_state, jnp.int32(state)), jnp.where(allowed, reward, least)
 
 
 def as_mdp(mdp: Any) -> MDP:
@@ -103,7 +120,8 @@ def as_mdp(mdp: Any) -> MDP:
     if mdp.transitions.ndim != 3:
         raise InputError("Expected one MDP, not a stack of them. For several, use jax.vmap.")
     floats = jax.dtypes.canonicalize_dtype(float)
-    return jax.tree.map(lambda x: jnp.asarray(x, bool if x.dtype == bool else floats), mdp)
+    cast = jax.tree.map(lambda x: jnp.asarray(x, bool if x.dtype == bool else floats), mdp)
+    return replace(cast, layout=mdp.layout)
 
 
 def mix(mdp: MDP, epsilon: ArrayLike) -> MDP:

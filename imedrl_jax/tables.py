@@ -20,7 +20,7 @@ def make_mdp(
     R: Any = None,
     *,
     rewards: str | RewardLaw = "constant",
-    reward_range: tuple[float, float] = (0.0, 1.0),
+    reward_range: Any = (0.0, 1.0),
     initial: Any = 0,
     available: Any = None,
 ) -> MDP:
@@ -92,7 +92,7 @@ def _transition_table(P: Any) -> Any:
     P = as_numbers(P, "P")
     if P.ndim != 3 or P.shape[0] != P.shape[2] or P.size == 0:
         swapped = P.ndim == 3 and P.shape[1] == P.shape[2]
-        hint = " It looks like pymdptoolbox's [A, S, S]: pass np.swapaxes(P, 0, 1)."
+        hint = " It looks like pymdptoolbox's [A, S, S]: use from_mdptoolbox."
         raise InputError(f"P must have shape [S, A, S], not {list(P.shape)}.{hint * swapped}")
     check_size(*P.shape[:2])
     return P

@@ -19,3 +19,8 @@ def double(request):
     """Runs the test in both precisions, and says which."""
     with jax.enable_x64(request.param):
         yield request.param
+
+
+@pytest.fixture
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

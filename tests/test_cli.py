@@ -1,5 +1,9 @@
 import csv
 import json
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +14,7 @@ from typer.testing import CliRunner
 import imedrl_jax as ij
 from imedrl_jax.cli import app
 
-
-@pytest.fixture(autouse=True)
-def scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
 def imedrl(command):
@@ -127,33 +128,86 @@ def test_paper_names_its_figures(item):
     assert "Choose from 2 to 9" in imedrl(f"paper 2 {item}").stderr
 
 
-@pytest.fixture
-def result():
-    return ij.simulate(ij.make_env("river-swim-6"), ij.IMEDRL(), 100, 20)
+def test_sweep_prints_and_writes_its_cells():
+    shown = imedrl(
+        "sweep river-swim-6 --epsilon 0,1e-3:1e-1:3 --seeds 4 --horizon 300 --table csv --out out"
+    )
+    rows = list(csv.DictReader(shown.stdout.splitlines()))
+    assert [float(row["epsilon"]) for row in rows] == [0, 1e-3, 1e-2, 1e-1]
+    expected = ij.simulate(ij.make_env("river-swim-6", epsilon=0.01), ij.IMEDRL(), 300, 4).regret
+    np.testing.assert_array_equal(
+        ij.load_result("out/sweep.npz").sel(epsilon=0.01).regret, expected
+    )
+    assert float(rows[2]["mean"]) == pytest.approx(expected[:, -1].mean())
+    assert imread("out/sweep.png").std() > 0
 
 
-def test_saving_and_loading(result):
-    result.save("a/runs.npz")
-    np.testing.assert_equal(vars(ij.load_result("a/runs.npz")), vars(result))
-    with pytest.raises(ij.InputError, match="overwrite=True"):
-        result.save("a/runs.npz")
-    assert [path.name for path in Path("a").iterdir()] == ["runs.npz"]
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "nothing to sweep"),
+        ("--epsilon 0:1:5", "positive ends"),
+        ("--epsilon 0.1,0.1", "different numbers"),
+        ("--epsilon 2", "in [0, 1]"),
+        ("--vary prior", "NAME=VALUES"),
+        ("--vary delta=0.1", "Unknown numeric parameter"),
+        ("--agent psrl --vary prior=1,0", "above 0"),
+        ("four-room", "differs from MDP river-swim-6"),
+        ("--epsilon 0 --hosts 2", "--coordinator"),
+        ("--epsilon 0 --resume", "--out folder"),
+    ],
+)
+def test_bad_sweeps_get_one_line(arguments, message):
+    shown = imedrl(f"sweep river-swim-6 {arguments}")
+    assert (shown.exit_code, message in shown.stderr) == (2, True)
+    assert not Path("results").exists()
 
 
-def test_a_file_of_format_1_opens():
-    stored = ij.load_result(Path(__file__).parent / "data" / "result-format-1.npz")
-    assert stored.times.tolist() == [10, 100]
-    assert stored.counts.sum((1, 2)).tolist() == [100, 100]
+def test_a_file_stands_for_env():
+    ij.save_mdp(ij.make_env("river-swim-6"), "river.csv")
+    assert "13.8776" in imedrl("analyze river.csv").stdout
+    assert imedrl("run river.csv --seeds 2 --horizon 50 --out out").exit_code == 0
+    assert "No such file" in imedrl("run lake.csv").stderr
 
 
-def test_damaged_foreign_and_newer_files_are_refused(result):
-    result.save("whole.npz")
-    Path("cut.npz").write_bytes(Path("whole.npz").read_bytes()[:500])
-    np.savez("foreign.npz", x=1)
-    np.savez("pickled.npz", format_version=1, times=np.array([{}]))
-    np.savez("newer.npz", format_version=99)
-    for name in "cut", "foreign", "pickled":
-        with pytest.raises(ij.InputError, match="damaged, or is not a result"):
-            ij.load_result(f"{name}.npz")
-    with pytest.raises(ij.InputError, match="Upgrade"):
-        ij.load_result("newer.npz")
+def test_resume_extends_a_run_and_refuses_other_settings():
+    command = "run river-swim-6 --seeds 4 --out out --horizon"
+    imedrl(f"{command} 400")
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    for change, message in [
+        ("1000 --key 1", "key"),
+        ("1000 --seeds 5", "seeds"),
+        ("1000 --epsilon 0.1", "MDP"),
+        ("1000 --x64", "x64"),
+        ("1000 --agent psrl", "--agent imed-rl"),
+        ("300", "between 400"),
+    ]:
+        assert message in imedrl(f"{command} {change} --resume").stderr
+    assert before == {path: path.read_bytes() for path in Path("out").iterdir()}
+    assert imedrl(f"{command} 1000 --resume").exit_code == 0
+    whole = ij.simulate(ij.make_env("river-swim-6"), ij.IMEDRL(), 1000, 4)
+    np.testing.assert_array_equal(ij.load_result("out/imed-rl.npz").counts, whole.counts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_command_goes_on_from_its_checkpoint(how):
+    command = "run river-swim-6 --seeds 4 --horizon 5e7 --out out"
+    program = (
+        "from imedrl_jax import cli, simulation; simulation.job._SAVE_SECONDS = 0.5; cli.app()"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, *command.split()]) as process:
+        while not Path("out/settings.json").exists() and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(how)
+    part = ij.load_result("out/imed-rl.npz")
+    assert (part.status == ij.Status.UNFINISHED).any()
+    assert part.counts.sum() > 0
+    assert imedrl(f"{command} --resume").exit_code == 0
+    whole = ij.simulate(ij.make_env("river-swim-6"), ij.IMEDRL(), 5e7, 4)
+    np.testing.assert_array_equal(ij.load_result("out/imed-rl.npz").regret, whole.regret)
+
+
+def test_help_does_not_load_jax():
+    program = "import sys, imedrl_jax.cli; print('jax' in sys.modules, 'numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"False"] * 2

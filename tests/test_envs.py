@@ -56,8 +56,8 @@ def test_names_ignore_case_and_separators():
     ("build", "message"),
     [
         (lambda: ij.make_env("for-room"), "Did you mean 'four-room'"),
-        (lambda: envs.grid("S.G\n.."), "Row 2 .* 2 cells"),
-        (lambda: envs.grid("S.G\n.X."), "Row 2 .*'X'"),
+        (lambda: envs.grid("S.G\n.."), "Line 2 .* 2 cells"),
+        (lambda: envs.grid("S.G\n.X."), "Line 2 .*'X'"),
         (lambda: envs.grid("S.."), "needs a goal"),
         (lambda: envs.grid(""), "empty"),
         (lambda: envs.grid("#.#SG"), "row 1, column 2"),

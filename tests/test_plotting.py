@@ -58,12 +58,10 @@ def test_each_agent_keeps_its_own_colour():
 
 def test_a_grid_shows_the_optimal_moves(ax):
     layout = ["#####", "#S.G#", "#.###", "#####"]
-    ij.plot_policy(ij.envs.grid(layout), np.ones((3, 4, 4)), ax, layout=layout)
+    ij.plot_policy(ij.envs.grid(layout), np.ones((3, 4, 4)), ax)
     arrows = ax.collections[1]
     shown = np.c_[arrows.X, arrows.Y, np.sign(arrows.U), np.sign(arrows.V)].tolist()
     assert shown == [[1, 1, 1, 0], [2, 1, 1, 0], [1, 2, 0, -1]]
-    with pytest.raises(ij.InputError, match="4 cells"):
-        ij.plot_policy(ij.make_env("four-room"), ax=ax, layout=layout)
 
 
 def test_a_chain_is_shaded_by_visits(ax):

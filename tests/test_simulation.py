@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import imedrl_jax as ij
-from imedrl_jax.simulation import batch, resources
+from imedrl_jax.simulation import job, resources
 from tests.common import Fixed, environment, keys, masked_mdp, stack
 
 
@@ -52,7 +52,7 @@ def test_a_replication_depends_only_on_its_key(name, monkeypatch):
     mdp, agent = ij.make_env(name), ij.IMEDRL()
     many = ij.simulate(mdp, agent, 3000, 256, checkpoints=[1000])
     monkeypatch.setattr(resources, "cores", lambda: 3)
-    monkeypatch.setattr(batch, "_CALL_SECONDS", 1e-3)
+    monkeypatch.setattr(job, "_CALL_SECONDS", 1e-3)
     few = ij.simulate(mdp, agent, 3000, 8, checkpoints=range(1, 3000))
     shorter = ij.simulate(mdp, agent, 1000, 8)
     np.testing.assert_array_equal(few.counts, many.counts[:8])
@@ -277,11 +277,15 @@ def test_ctrl_c_stops_the_workers():
 def test_lockstep_runs_that_exceed_memory_go_in_groups(monkeypatch):
     mdp, agent = ij.make_env("river-swim-6"), Fixed(0)
     whole = ij.simulate(mdp, agent, 200, 7, driver="lockstep")
-    monkeypatch.setattr(resources, "_host_memory", lambda: 20_000)
-    assert resources.lay_out(mdp, ij.IMEDRL(), mdp.task, 7, 20, jax.devices()[0], True).width < 7
+    monkeypatch.setattr(resources, "_host_memory", lambda: 35_000)
+    layouts = []
+    monkeypatch.setattr(
+        job, "lay_out", lambda *x: layouts.append(resources.lay_out(*x)) or layouts[0]
+    )
     np.testing.assert_array_equal(
         whole.regret, ij.simulate(mdp, agent, 200, 7, driver="lockstep").regret
     )
+    assert layouts[0].width < 7
 
 
 @pytest.mark.parametrize(

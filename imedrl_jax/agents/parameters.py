@@ -64,6 +64,16 @@ def parameters_of(agent: Any) -> Iterator[Parameter]:
             yield from parameters_of(value)
 
 
+def numeric_fields(agent: Any) -> Iterator[str]:
+    """The names of the numbers that `with_parameter` can set without changing the program."""
+    for entry in fields(agent) if is_dataclass(agent) else ():
+        value = getattr(agent, entry.name)
+        if is_dataclass(value):
+            yield from numeric_fields(value)
+        elif not entry.metadata.get("static") and not isinstance(value, bool | str):
+            yield entry.name
+
+
 def check_parameters(agent: Any) -> None:
     """Raise `InputError` for a value that makes no sense. Traced values cannot be checked."""
     for name, value, _, check in parameters_of(agent):

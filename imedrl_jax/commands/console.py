@@ -1,7 +1,8 @@
 """What the commands show in a terminal."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -9,8 +10,7 @@ from rich.markup import escape
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from imedrl_jax.simulation import Result
-from imedrl_jax.summary import summarise
+from imedrl_jax.experiments.table import summary_table
 
 
 @contextmanager
@@ -45,10 +45,13 @@ def print_table(
     console.print(table)
 
 
-def print_regrets(title: str, results: Mapping[str, Result], kind: str = "regret") -> None:
-    """Print each result's regret at its horizon."""
-    rows = [
-        [label, *(f"{column[-1]:,.2f}" for column in summarise(result, kind)[1:])]
-        for label, result in results.items()
-    ]
-    print_table(title, ["agent", "mean", "std. error", "10%", "median", "90%", "worst"], rows)
+def print_summary(
+    title: str,
+    results: Any,
+    format: str = "text",
+    baseline: str | None = None,
+    kind: str = "regret",
+) -> None:
+    """Print regret at the horizon."""
+    table = summary_table(results, format, baseline=baseline, kind=kind).rstrip()
+    print(f"\n{title}\n\n{table}\n" if format == "text" else table)

@@ -4,14 +4,16 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from imedrl_jax.bounds import deterministic_lower_bound, lower_bound, structure
-from imedrl_jax.envs import LAYOUTS, PRESETS, make_env
+from imedrl_jax.envs import PRESETS, make_env
 from imedrl_jax.errors import InputError, canonical_name
-from imedrl_jax.mdp import MDP
+from imedrl_jax.io.mdp_files import load_mdp
+from imedrl_jax.mdp import MDP, mix
 
 
 @dataclass(frozen=True)
@@ -22,16 +24,16 @@ class Environment:
 
     @classmethod
     def read(cls, text: str, epsilon: float | None = None) -> "Environment":
+        """A file if there is one of that name, or the name has a suffix. Otherwise a preset."""
+        if (path := Path(text)).is_file() or path.suffix:
+            mdp = load_mdp(path)
+            return cls(path.name, epsilon, mdp if epsilon is None else mix(mdp, epsilon))
         name = canonical_name(text, PRESETS, "environment")
         return cls(name, epsilon, make_env(name, epsilon=epsilon))
 
     @property
     def title(self) -> str:
         return self.name + (f", epsilon {self.epsilon:g}" if self.epsilon else "")
-
-    @property
-    def layout(self) -> list[str] | None:
-        return LAYOUTS.get(self.name)
 
     @cached_property
     def bounds(self) -> dict[str, Callable[[], Any]]:

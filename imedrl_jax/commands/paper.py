@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imedrl_jax.agents import make_agent
-from imedrl_jax.commands.console import print_regrets, print_table, progress_bar
+from imedrl_jax.commands.console import print_summary, print_table, progress_bar
 from imedrl_jax.commands.report import Report, curve_rows, picture_names
-from imedrl_jax.envs import LAYOUTS, make_env
+from imedrl_jax.envs import make_env
 from imedrl_jax.errors import InputError, whole_number
+from imedrl_jax.experiments.summary import Summary
 from imedrl_jax.mdp import MDP, mix
 from imedrl_jax.plotting import plot_policy, plot_regret
 from imedrl_jax.simulation import Result, simulate
 from imedrl_jax.simulation.resources import cores
-from imedrl_jax.summary import Summary
 
 _AGENTS = ("imed-rl", "imed-rl-2022", "psrl", "ucrl3", "q-learning")
 _KIND = "reward_regret"
@@ -116,7 +116,7 @@ def reproduce(
             if panel not in done:
                 done[panel] = {x: _simulate(report, panel, x, jobs[panel, x], key) for x in _AGENTS}
         (_figure if item in _FIGURES else _table)(report, item, {x: done[x] for x in panels})
-    print(f"Figures, tables and runs are in {report.folder}")
+    report.announce("Figures, tables and runs")
 
 
 def _read_items(texts: Iterable[str]) -> list[str]:
@@ -163,13 +163,13 @@ def _simulate(report: Report, panel: _Panel, agent: str, seeds: int, key: int) -
 
 def _figure(report: Report, item: str, panels: dict[_Panel, dict[str, _Runs]]) -> None:
     first, rows = next(iter(panels)), []
-    layout, logarithmic = LAYOUTS.get(first.env), item == "figure-8"
+    layout, logarithmic = first.mdp.layout, item == "figure-8"
     widths = [3.2] * bool(layout) + [4.6] * len(panels)
     with report.picture(item, (sum(widths), 3.8)) as figure:
         axes = list(figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0])
         if layout:
             counts = panels[first]["imed-rl"].result.counts
-            ax = plot_policy(first.mdp, counts, axes.pop(0), layout=layout)
+            ax = plot_policy(first.mdp, counts, axes.pop(0))
             ax.set_title("Optimal policy; visits of imed-rl", size="medium")
         for ax, (panel, runs) in zip(axes, panels.items(), strict=True):
             most = max(len(x.result.regret) for x in runs.values())
@@ -183,7 +183,7 @@ def _figure(report: Report, item: str, panels: dict[_Panel, dict[str, _Runs]]) -
             ax.locator_params("x", nbins=5)
             rows += [[panel.name, *row] for row in curve_rows(results, _KIND)]
             title = f"{item}: reward regret at T = {panel.horizon:,} on {panel.title}"
-            print_regrets(title, labelled, _KIND)
+            print_summary(title, labelled, kind=_KIND)
             for agent, result in results.items():
                 if hits := result.planner_limit_hits.mean():
                     print(f"  {agent}: {hits:.2g} plans a run ended at the limit of sweeps.\n")

@@ -1,8 +1,8 @@
 """The folder that a command writes."""
 
-import csv
 import json
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,8 +15,10 @@ import jax
 import jax.numpy as jnp
 
 from imedrl_jax.errors import InputError
+from imedrl_jax.experiments.summary import summarise
+from imedrl_jax.io.archive import replacing
+from imedrl_jax.io.spreadsheets import write_csv
 from imedrl_jax.simulation import Result
-from imedrl_jax.summary import summarise
 
 _SETTINGS = "settings.json"
 
@@ -39,7 +41,7 @@ class Report:
     ) -> None:
         """Claim the files `names`. The folder is by default a new one, named after `topic`."""
         stamp = f"{file_name(topic)}-{datetime.now():%Y%m%d-%H%M%S-%f}"
-        self.folder, self._overwrite = folder or Path("results", stamp), overwrite
+        self.folder = folder or Path("results", stamp)
         self._settings = settings | {
             "floats": str(jnp.result_type(float)),
             "platform": jax.default_backend(),
@@ -56,14 +58,25 @@ class Report:
                 f"Cannot write in {self.folder} ({error.strerror}). Choose another --out."
             ) from None
 
-    def add_runs(self, name: str, result: Result) -> None:
-        """Store runs at once, so that they outlast an interruption of the next."""
-        result.save(self.folder / name, overwrite=self._overwrite)
-        (self.folder / _SETTINGS).write_text(json.dumps(self._settings, indent=2) + "\n")
+    def add_runs(self, name: str, result: Any) -> None:
+        """Store a result or a sweep at once, so that it outlasts an interruption."""
+        result.save(self.folder / name, overwrite=True)
+        with replacing(self.folder / _SETTINGS, overwrite=True) as file:
+            file.write(f"{json.dumps(self._settings, indent=2)}\n".encode())
+
+    def earlier_settings(self) -> dict[str, Any]:
+        path = self.folder / _SETTINGS
+        try:
+            return dict(json.loads(path.read_bytes())) if path.exists() else {}
+        except (TypeError, ValueError):
+            raise InputError(f"{path} is damaged: delete it.") from None
+
+    def announce(self, what: str, table: str = "text") -> None:
+        """A table that is meant for a file has the standard output to itself."""
+        print(f"{what} are in {self.folder}", file=sys.stdout if table == "text" else sys.stderr)
 
     def add_table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        with (self.folder / name).open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([header, *rows])
+        write_csv(self.folder / name, header, rows, overwrite=True)
 
     @contextmanager
     def picture(self, stem: str, size: tuple[float, float]) -> Iterator[Any]:
@@ -86,4 +99,4 @@ def curve_rows(results: Mapping[str, Result], kind: str = "regret") -> Iterator[
     """The label and the fields of `Summary`, for each result at each time."""
     for label, result in results.items():
         for time, *numbers in zip(*summarise(result, kind), strict=True):
-            yield [label, time, *(f"{x:.7g}" for x in numbers)]
+            yield [label, time, *(float(f"{x:.7g}") for x in numbers)]

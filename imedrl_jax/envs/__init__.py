@@ -2,11 +2,10 @@
 
 from imedrl_jax.envs.graphs import deterministic, line_search, state_rewards
 from imedrl_jax.envs.grids import grid, random_grid, random_layout
-from imedrl_jax.envs.presets import LAYOUTS, PRESETS, make_env
+from imedrl_jax.envs.presets import PRESETS, make_env
 from imedrl_jax.envs.simple import bandit, random_mdp, river_swim
 
 __all__ = [
-    "LAYOUTS",
     "PRESETS",
     "bandit",
     "deterministic",

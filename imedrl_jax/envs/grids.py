@@ -1,13 +1,14 @@
 """Slippery grid worlds, drawn as text or generated at random."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from imedrl_jax.errors import InputError, whole_number
 from imedrl_jax.mdp import MDP
-from imedrl_jax.rewards import TruncatedNormal
+from imedrl_jax.rewards import Constant, TruncatedNormal
 from imedrl_jax.tables import check_size, make_mdp
 
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # up, down, left, right
@@ -58,10 +59,9 @@ def grid(
             P[states, action, arrival] += {1: 1 - 3 * slip, 0: slip, -1: 0}[np.dot(aim, move)]
     P[goal] = initial = starts / starts.sum()
     pays = np.repeat(goal[:, None], len(MOVES), axis=1)
-    if noise == 0:
-        return make_mdp(P, reward * pays, initial=initial)
-    law: Any = {"loc": reward * pays, "scale": noise * pays, "low": 0, "high": 1}
-    return make_mdp(P, rewards=TruncatedNormal(**law), initial=initial)
+    noisy: Any = {"loc": reward * pays, "scale": noise * pays, "low": 0, "high": 1}
+    law = TruncatedNormal(**noisy) if noise else Constant(value=reward * pays)
+    return replace(make_mdp(P, rewards=law, initial=initial), layout=tuple(map("".join, cells)))
 
 
 def random_layout(rows: int, columns: int, *, seed: int = 0, walls: float = 0.3) -> list[str]:
@@ -88,18 +88,19 @@ def random_grid(rows: int, columns: int, *, seed: int = 0, walls: float = 0.3) -
 def read_layout(layout: str | Sequence[str]) -> np.ndarray:
     """The cells, as a table of characters."""
     lines = layout.splitlines() if isinstance(layout, str) else layout
-    rows = ["".join(line.split()).upper() for line in lines if line.strip()]
+    rows = {n: "".join(line.split()).upper() for n, line in enumerate(lines, 1) if line.strip()}
     if not rows:
         raise InputError(f"The layout is empty. {_LEGEND}")
-    for number, row in enumerate(rows, 1):
+    width = len(rows[min(rows)])
+    for number, row in rows.items():
         if unknown := [cell for cell in row if cell not in "#.SG"]:
-            raise InputError(f"Row {number} of the layout has {unknown[0]!r}. {_LEGEND}")
-        if len(row) != len(rows[0]):
+            raise InputError(f"Line {number} of the layout has {unknown[0]!r}. {_LEGEND}")
+        if len(row) != width:
             raise InputError(
-                f"Row {number} of the layout has {len(row)} cells, but row 1 has {len(rows[0])}. "
-                f"{_LEGEND}"
+                f"Line {number} of the layout has {len(row)} cells, but line {min(rows)} has "
+                f"{width}. {_LEGEND}"
             )
-    return np.array([list(row) for row in rows])
+    return np.array([list(row) for row in rows.values()])
 
 
 def _neighbour(cells: np.ndarray, move: tuple[int, int]) -> np.ndarray:

@@ -23,11 +23,8 @@ def _paper() -> dict[str, Any]:
     return json.loads(resources.files(__package__).joinpath("paper.json").read_bytes())
 
 
-LAYOUTS: dict[str, list[str]] = _paper()["layouts"]
-
-
 def _drawn(name: str, noise: float = 0.0) -> MDP:
-    return grid(LAYOUTS[name], noise=noise)
+    return grid(_paper()["layouts"][name], noise=noise)
 
 
 def _tabulated(name: str) -> MDP:

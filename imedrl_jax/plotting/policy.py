@@ -1,6 +1,5 @@
 """An MDP's optimal policy and a learner's visits, on a grid or along a chain."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,18 +15,16 @@ _LEAST_ARROW = 0.02
 _WALL = "#3B3B3B"
 
 
-def plot_policy(
-    mdp: MDP, counts: Any = None, ax: Any = None, *, layout: str | Sequence[str] | None = None
-) -> Any:
+def plot_policy(mdp: MDP, counts: Any = None, ax: Any = None) -> Any:
     """Draw the optimal policy as arrows, and shade each state by its visits.
+
+    A grid is drawn as such. Other MDPs' states stand in a row: arrows then show the policy's
+    transitions of probability 0.02 or more, and each state's action is written under it.
 
     Args:
         mdp: The environment.
         counts: A result's `counts`, [S, A] or [seeds, S, A]. Seeds are averaged.
         ax: The Matplotlib axes to draw on, by default those of a new figure.
-        layout: For a grid, its drawing, such as `envs.LAYOUTS["four-room"]`. Without one, states
-            stand in a row. Arrows then show the policy's transitions of probability 0.02 or more,
-            and each state's action is written under it.
 
     Returns:
         The axes.
@@ -36,6 +33,8 @@ def plot_policy(
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
     mdp = as_mdp(mdp)
+    check_drawable(mdp)
+    layout = mdp.layout
     if counts is not None and np.shape(counts)[-2:] != mdp.available.shape:
         raise InputError(
             f"counts must end in the shape {mdp.available.shape} of states and actions."
@@ -59,15 +58,17 @@ def plot_policy(
     return ax
 
 
+def check_drawable(mdp: MDP) -> None:
+    if not mdp.layout and mdp.num_states > MAX_CHAIN:
+        raise InputError(
+            f"Unless it is a grid, an MDP can be drawn with at most {MAX_CHAIN} states."
+        )
+
+
 def _draw_grid(mdp: MDP, colours: np.ndarray, ax: Any, cells: np.ndarray) -> Any:
     from matplotlib.colors import to_rgba
 
     free = cells != "#"
-    if (free.sum(), len(MOVES)) != mdp.available.shape:
-        raise InputError(
-            f"The layout has {free.sum()} cells and 4 moves, but the MDP has {mdp.num_states} "
-            f"states and {mdp.num_actions} actions."
-        )
     ax, picture = axes_or_new(ax), np.tile(to_rgba(_WALL), (*cells.shape, 1))
     picture[free] = colours
     edges = [np.arange(size + 1) - 0.5 for size in cells.shape[::-1]]
@@ -90,8 +91,6 @@ def _draw_chain(mdp: MDP, colours: np.ndarray, ax: Any) -> Any:
     from matplotlib.patches import Circle, FancyArrowPatch
 
     size = mdp.num_states
-    if size > MAX_CHAIN:
-        raise InputError(f"A chain shows at most {MAX_CHAIN} states. For a grid, give its layout.")
     ax, policy = axes_or_new(ax), np.asarray(solve(mdp).policy)
     laws, scale = np.asarray(mdp.transitions)[np.arange(size), policy], min(1, 8 / size)
     text = {"ha": "center", "va": "center_baseline", "size": 10 * scale**0.5}

@@ -1,7 +1,7 @@
-"""Running agents on MDPs. This layer knows no agent by name."""
+"""Running agents in MDPs. Nothing here knows an agent by name."""
 
 from imedrl_jax.simulation.batch import simulate
 from imedrl_jax.simulation.embedding import run
-from imedrl_jax.simulation.result import Result, Status, load_result
+from imedrl_jax.simulation.result import Result, Status
 
-__all__ = ["Result", "Status", "load_result", "run", "simulate"]
+__all__ = ["Result", "Status", "run", "simulate"]

@@ -1,5 +1,6 @@
 """`run`: one replication as a pure function, which keeps its speed under a user's `vmap`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,20 @@ from imedrl_jax.mdp import MDP, Task, as_mdp
 from imedrl_jax.planning import Solution, solve
 from imedrl_jax.simulation import lockstep, serial
 from imedrl_jax.simulation.arguments import NEVER, as_key, as_staged, recorded_times
+from imedrl_jax.simulation.recipe import Recorder
 from imedrl_jax.simulation.replication import Experiment, Replication
-from imedrl_jax.simulation.result import Result, without_padding
+from imedrl_jax.simulation.result import Result
 
 
-def run(mdp: MDP, agent: Agent, key: Any, horizon: float, *, checkpoints: Any = None) -> Result:
+def run(
+    mdp: MDP,
+    agent: Agent,
+    key: Any,
+    horizon: float,
+    *,
+    checkpoints: Any = None,
+    record: Recorder | None = None,
+) -> Result:
     """One replication, for use inside `jit` and `vmap` over keys, MDPs or agents.
 
     `run(mdp, agent, jax.random.fold_in(key, i), ...)` is replication i of `simulate`. Nothing
@@ -30,20 +40,27 @@ def run(mdp: MDP, agent: Agent, key: Any, horizon: float, *, checkpoints: Any = 
         key: A JAX key or an integer seed.
         horizon: The number of steps. It must be static under `jit`.
         checkpoints: The times to record, also static. By default about 200.
+        record: As in `simulate`.
     """
     mdp, times = as_mdp(mdp), recorded_times(horizon, checkpoints)
     agent, solution = as_staged(agent, mdp.task), solve(mdp)
-    return _run(mdp, agent, task_for(agent, mdp, solution), solution, as_key(key), times)
+    return _run(mdp, agent, task_for(agent, mdp, solution), solution, as_key(key), times, record)
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="record")
 def _run(
-    mdp: MDP, agent: StagedAgent, task: Task, solution: Solution, key: Array, times: Array
+    mdp: MDP,
+    agent: StagedAgent,
+    task: Task,
+    solution: Solution,
+    key: Array,
+    times: Array,
+    record: Recorder | None,
 ) -> Result:
-    experiment = Experiment.of(mdp, agent, task, solution, jnp.append(times, NEVER))
+    experiment = Experiment.of(mdp, agent, task, solution, jnp.append(times, NEVER), record)
     runs = jax.tree.map(lambda x: x[None], experiment.start(key))
     runs = _advance(jax.tree.map(lambda _: False, experiment))(experiment, runs, times[-1:])
-    return without_padding(Result.of(experiment, jax.tree.map(lambda x: x[0], runs)), times)
+    return Result.of(experiment, jax.tree.map(lambda x: x[0], runs)).recorded_at(times)
 
 
 def _advance(per_run: Any) -> Callable[[Experiment, Replication, Array], Replication]:

@@ -61,7 +61,9 @@ def _plan_or_step(experiment: Experiment, run: Replication, stop: Array) -> Repl
             learner = select(ready & stage.needed(learner, s), stage.work(learner, s, key), learner)
         ready &= ~stage.needed(learner, s)
     chosen, action = agent.choose(learner, s, key)
-    run = replace(run, learner=select(ready, chosen, learner), action=action)
+    run = replace(
+        run, learner=select(ready, chosen, learner), action=action, decided=jnp.bool(False)
+    )
     return experiment.record(experiment.step(run, run.noise(run.time), ready))
 
 

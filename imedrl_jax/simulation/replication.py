@@ -1,6 +1,6 @@
 """One replication: its carry, and the steps on it that both drivers share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -9,11 +9,15 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from imedrl_jax.agents import StagedAgent
+from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.indexing import get, put, select
 from imedrl_jax.kernels.reductions import totals
 from imedrl_jax.mdp import MDP, Task, Transition
 from imedrl_jax.planning import Solution
+from imedrl_jax.rewards import RewardLaw
 from imedrl_jax.sampling import Noise, draw, to_key, to_thresholds
+from imedrl_jax.simulation.arguments import NEVER
+from imedrl_jax.simulation.recipe import Recorder
 
 
 @register_dataclass
@@ -31,11 +35,18 @@ class Replication:
     counts: Int[Array, "*batch S A"]
     misplayed: Bool[Array, "*batch"]
     """Whether the agent has ever chosen an action that is not available."""
+    last: Transition | None
+    """The last step, if the experiment has a use for it."""
     recorded: Int[Array, "*batch"]
-    regret: Float[Array, "*batch K"]
-    reward_regret: Float[Array, "*batch K"]
+    history: Any
+    """At each checkpoint: the regret, the reward regret, and a dict of the user's records."""
     world_seed: UInt32[Array, "*batch 2"]
     agent_seed: UInt32[Array, "*batch 2"]
+
+    @property
+    def carry(self) -> "Replication":
+        """The part that does not depend on the checkpoints."""
+        return replace(self, history=None)
 
     def noise(self, time: Array) -> Noise:
         """The environment's random bits at `time`. They do not depend on the agent."""
@@ -53,9 +64,10 @@ class Replication:
 class Experiment:
     """What stays fixed while replications run."""
 
-    mdp: MDP
     agent: StagedAgent
     task: Task
+    rewards: RewardLaw
+    initial: Float[Array, "*batch S"]
     thresholds: UInt32[Array, "*batch S A S"]
     gaps: Float[Array, "*batch S A"]
     shortfalls: Float[Array, "*batch S A"]
@@ -63,13 +75,22 @@ class Experiment:
     solved: Bool[Array, "*batch"]
     times: Int[Array, "*batch K"]
     """When to record, in increasing order. The last entries are padding, never reached."""
+    recorder: Recorder | None = field(metadata={"static": True})
 
     @classmethod
     def of(
-        cls, mdp: MDP, agent: StagedAgent, task: Task, solution: Solution, times: Array
+        cls,
+        mdp: MDP,
+        agent: StagedAgent,
+        task: Task,
+        solution: Solution,
+        times: Array,
+        record: Recorder | None = None,
     ) -> "Experiment":
         return cls(
-            mdp=mdp,
+            rewards=mdp.rewards,
+            initial=mdp.initial,
+            recorder=record,
             agent=agent,
             task=task,
             thresholds=to_thresholds(mdp.transitions),
@@ -82,17 +103,24 @@ class Experiment:
     def start(self, key: Array) -> Replication:
         seeds = jax.random.bits(key, (4, 2), jnp.uint32)
         learner = self.agent.init(self.task, to_key(seeds[0]))
+        zero, nothing = jnp.int32(0), jnp.zeros(())
+        last = self.recorder and Transition(
+            state=zero, action=zero, reward=nothing, next_state=zero
+        )
         return Replication(
             learner=learner,
             time=jnp.int32(0),
-            state=draw(to_thresholds(self.mdp.initial), (), seeds[1, 0]),
+            state=draw(to_thresholds(self.initial), (), seeds[1, 0]),
             action=jnp.int32(0),
             decided=jnp.bool(False),
             counts=jnp.zeros(self.gaps.shape, jnp.int32),
             misplayed=jnp.bool(False),
             recorded=jnp.int32(0),
-            regret=jnp.zeros(self.times.shape),
-            reward_regret=jnp.zeros(self.times.shape),
+            last=last,
+            history=jax.tree.map(
+                lambda x: jnp.zeros((len(self.times), *x.shape), x.dtype),
+                (nothing, nothing, jax.eval_shape(self._records, learner, last)),
+            ),
             world_seed=seeds[2],
             agent_seed=seeds[3],
         )
@@ -113,14 +141,15 @@ class Experiment:
         transition = Transition(
             state=run.state,
             action=run.action,
-            reward=self.mdp.rewards.sample(pair, noise),
+            reward=self.rewards.sample(pair, noise),
             next_state=draw(self.thresholds, pair, noise[0]),
         )
         moved = replace(
             run,
             time=run.time + 1,
             state=transition.next_state,
-            misplayed=run.misplayed | ~self.mdp.allows(*pair),
+            last=self.recorder and transition,
+            misplayed=run.misplayed | ~self.task.allows(*pair),
         )
         return replace(
             select(when, moved, run),
@@ -131,13 +160,23 @@ class Experiment:
     def next_checkpoint(self, run: Replication) -> Int[Array, ""]:
         return get(self.times, (run.recorded,))
 
+    def is_finished(self, run: Replication) -> Bool[Array, ""]:
+        return self.next_checkpoint(run) == NEVER
+
     def record(self, run: Replication) -> Replication:
         """At a checkpoint, note both regrets. They come from counts, so no error accumulates."""
         when = run.time == self.next_checkpoint(run)
-        regret, reward_regret = totals(run.counts * self.gaps, run.counts * self.shortfalls)
+        regrets = totals(run.counts * self.gaps, run.counts * self.shortfalls)
+        now = *regrets, self._records(run.learner, run.last)
         return replace(
             run,
             recorded=run.recorded + jnp.asarray(when, jnp.int32),
-            regret=put(run.regret, (run.recorded,), regret, when),
-            reward_regret=put(run.reward_regret, (run.recorded,), reward_regret, when),
+            history=jax.tree.map(lambda x, y: put(x, (run.recorded,), y, when), run.history, now),
         )
+
+    def _records(self, learner: Any, last: Any) -> dict[str, Array]:
+        found = self.recorder(learner, last) if self.recorder else {}
+        found = vars(found) if isinstance(found, Transition) else found
+        if not isinstance(found, dict):
+            raise InputError("record must return a dict of arrays, or the transition itself.")
+        return {str(name): jnp.asarray(value) for name, value in found.items()}

@@ -31,7 +31,7 @@ def advance(
 
         return lax.fori_loop(0, len(stops), one, runs)
 
-    whole = experiment.agent.compiles_whole
+    whole = experiment.agent.compiles_whole and experiment.recorder is None
     return (one_function(each_in_turn) if whole else each_in_turn)(leaves, runs, stops)
 
 

@@ -1,0 +1,1 @@
+"""Work made of many simulations: sweeps, resuming, and statistics."""

@@ -1,0 +1,1 @@
+"""Files, and other libraries' formats. Nothing is ever unpickled."""

@@ -1,0 +1,220 @@
+"""The host's loop over a driver, which spreads the work, stays responsive and saves as it goes."""
+
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from imedrl_jax.errors import InputError, look_up
+from imedrl_jax.simulation import lockstep, serial, snapshots
+from imedrl_jax.simulation.cells import Cells
+from imedrl_jax.simulation.program import program_for
+from imedrl_jax.simulation.replication import Experiment, Replication
+from imedrl_jax.simulation.resources import devices_for, lay_out
+from imedrl_jax.simulation.result import Origin, Result, Status
+
+_DRIVERS = {"serial": serial.advance, "lockstep": lockstep.advance}
+_CALL_SECONDS = 0.2
+"""How long one call of compiled code should last. Ctrl-C waits for it."""
+
+_MAX_GROWTH = 8
+_SAVE_SECONDS = 20.0
+_SAVE_SHARE = 0.05
+"""Saves are further apart if they would otherwise take more than this share of the time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to run. On a CPU, none of it changes a result."""
+
+    progress: Callable[[int], object] | None = None
+    save: Callable[[Any], object] | None = None
+    """Called now and then, on an interruption, and at the end."""
+    driver: str | None = None
+    devices: Sequence[Any] | None = None
+    resumable: bool = True
+
+
+def complete(result: Result, options: Options, rows: np.ndarray | None = None) -> Result:
+    """Take a result's unfinished runs, or those among `rows`, to its horizon. It is used up."""
+    assert result.origin is not None
+    unfinished = np.flatnonzero(result.status & Status.UNFINISHED)
+    rows = unfinished if rows is None else np.intersect1d(rows, unfinished)
+    if len(rows):
+        with jax.enable_x64(result.origin.recipe.x64):
+            result = _Job(result, result.origin, rows, options).run()
+    status = result.status & ~Status.UNFINISHED.value
+    if faults := Status(int(np.bitwise_or.reduce(status))):
+        affected = f"In {np.count_nonzero(status)} of {len(status)} runs"
+        warnings.warn(f"{affected}: {faults.advice}", RuntimeWarning, stacklevel=3)
+    return result
+
+
+@dataclass
+class _Group:
+    rows: np.ndarray  # in the result
+    slots: np.ndarray  # in the program
+    experiment: Experiment
+    runs: Replication
+
+
+class _Job:
+    """Groups of runs, which worker threads take to the horizon in short calls."""
+
+    def __init__(self, result: Result, origin: Origin, rows: np.ndarray, options: Options) -> None:
+        self._result, self._recipe, self._options = result, origin.recipe, options
+        self._horizon, self._opening_span = int(result.times[-1]), 8
+        self._devices = devices_for(self._recipe.mdp, options.devices)
+        default = "serial" if self._devices[0].platform == "cpu" else "lockstep"
+        driver = look_up(options.driver or default, _DRIVERS, "driver")
+        self._together = driver is lockstep.advance
+        self._cells = Cells(self._recipe, np.asarray(result.times))
+        self._per_run = self._together and self._cells.count > 1
+        self._program = program_for(driver, self._devices, self._per_run)
+        first = self._cells.experiment(0)
+        self._layout = lay_out(
+            first, result, len(rows), self._devices, self._together, self._per_run
+        )
+        self._queue, self._lock = self._divide(rows), threading.Lock()
+        self._stopping = threading.Event()
+        self._steps_done = [0] * self._layout.workers
+        self._saves_asked = 0
+        self._saves_served: list[float] = [0] * self._layout.workers
+
+        # An empty group compiles everything once, in the caller's thread. It also shows what a
+        # call costs in itself, and the shapes of the snapshots and the records.
+        empty = self._start(rows[:0])
+        self._advance(empty, 0)
+        self._call_seconds = _CALL_SECONDS + 3 * self._advance(empty, 0)
+        self._snapshots = origin.snapshots
+        if (layout := snapshots.layout_of(empty.runs.carry)) != origin.snapshots.layout:
+            self._snapshots = replace(snapshots.Snapshots.none(len(result.status)), layout=layout)
+        records = self._program.finish(empty.experiment, empty.runs).records
+        self._result = replace(
+            result.with_records_like(records), origin=Origin(self._recipe, self._snapshots)
+        )
+        self._steps_before = (len(result.status) - len(rows)) * self._horizon
+
+    def run(self) -> Result:
+        save = self._options.save
+        try:
+            with ThreadPoolExecutor(self._layout.workers) as pool:
+                try:
+                    self._supervise(
+                        {pool.submit(self._work, i) for i in range(self._layout.workers)}
+                    )
+                finally:
+                    self._stopping.set()
+        except KeyboardInterrupt:
+            if save:
+                save(self._result)
+            raise
+        if save:
+            save(self._result)
+        return self._result
+
+    def _supervise(self, pending: set[Any]) -> None:
+        save, due, asked = self._options.save, time.monotonic() + _SAVE_SECONDS, False
+        while pending:
+            done, pending = wait(pending, _CALL_SECONDS, FIRST_EXCEPTION)
+            for worker in done:
+                worker.result()
+            if save and not asked and time.monotonic() > due:
+                self._saves_asked, asked = self._saves_asked + 1, True
+            elif save and asked and pending and min(self._saves_served) >= self._saves_asked:
+                began = time.monotonic()
+                with self._lock:
+                    save(self._result)
+                took, asked = time.monotonic() - began, False
+                due = time.monotonic() + max(_SAVE_SECONDS, took / _SAVE_SHARE)
+            if self._options.progress:
+                self._options.progress(self._steps_before + sum(self._steps_done))
+
+    def _divide(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Unless each run has its own experiment, a group keeps to one cell."""
+        cuts: Any = [] if self._per_run else np.flatnonzero(np.diff(rows // self._recipe.seeds)) + 1
+        size = self._layout.group
+        return iter([x[i : i + size] for x in np.split(rows, cuts) for i in range(0, len(x), size)])
+
+    def _work(self, worker: int) -> None:
+        with jax.enable_x64(self._recipe.x64):  # the caller's setting may be local to its thread
+            for rows in self._queue:
+                if self._stopping.is_set():
+                    break
+                group, span = self._start(rows), self._opening_span
+                now = self._restore(group)
+                self._steps_done[worker] += len(rows) * now
+                while now < self._horizon and not self._stopping.is_set():
+                    if (asked := self._saves_asked) > self._saves_served[worker]:
+                        self._collect(group)
+                        self._saves_served[worker] = asked
+                    stop = min(now + span, self._horizon)
+                    growth = min(_MAX_GROWTH, self._call_seconds / self._advance(group, stop))
+                    span = max(1, min(self._horizon, round(span * growth)))
+                    if now == 0:  # the first steps are the slowest
+                        self._opening_span = span
+                    self._steps_done[worker] += len(rows) * (stop - now)
+                    now = stop
+                self._collect(group)
+        self._saves_served[worker] = np.inf
+
+    def _start(self, rows: np.ndarray) -> _Group:
+        """The runs are dealt to the devices in turn. The other slots stay at time 0."""
+        shares, width = len(self._devices), self._layout.width
+        slots = np.arange(len(rows)) % shares * width + np.arange(len(rows)) // shares
+        filled = np.full(shares * width, rows[0] if len(rows) else 0)
+        filled[slots] = rows
+        cells, seeds = np.divmod(filled, self._recipe.seeds)
+        if self._per_run:
+            experiment = self._cells.experiment_of_each(cells)
+        else:
+            experiment = self._cells.experiment(int(cells[0]))
+        experiment = self._program.place_experiment(experiment)
+        runs = self._program.start(experiment, self._recipe.key, seeds.astype(np.uint32))
+        return _Group(rows, slots, experiment, runs)
+
+    def _restore(self, group: _Group) -> int:
+        """Put back the runs that have snapshots, and return the earliest time in the group."""
+        saved = np.array([self._snapshots.runs[row] is not None for row in group.rows])
+        if not saved.any():
+            return 0
+        rows, slots, result = group.rows[saved], group.slots[saved], self._result
+        carry = snapshots.unpack(group.runs.carry, slots, self._snapshots.take(rows).runs)
+
+        def with_past(fresh: Any, past: np.ndarray) -> np.ndarray:
+            fresh = np.array(fresh)
+            fresh[slots, : len(result.times)] = past[rows]
+            return fresh
+
+        past = result.regret, result.reward_regret, result.records
+        runs = replace(
+            carry,
+            recorded=np.searchsorted(result.times, carry.time, "right").astype(np.int32),
+            history=jax.tree.map(with_past, group.runs.history, past),
+        )
+        group.runs = self._program.place_runs(runs)
+        return int(carry.time[group.slots].min())
+
+    def _advance(self, group: _Group, stop: int) -> float:
+        """Take the group to `stop`, and return the seconds that took."""
+        began, stops = time.perf_counter(), np.zeros(group.runs.time.shape, np.int32)
+        stops[group.slots] = stop
+        group.runs = self._program.advance(group.experiment, group.runs, stops)
+        if np.asarray(group.runs.misplayed).any():
+            raise InputError(Status.UNAVAILABLE_ACTION.advice)
+        return time.perf_counter() - began
+
+    def _collect(self, group: _Group) -> None:
+        found = jax.device_get(self._program.finish(group.experiment, group.runs))
+        keep = self._options.resumable and self._layout.keeps_snapshots
+        packed = snapshots.pack(group.runs.carry, group.slots) if keep else [None] * len(group.rows)
+        with self._lock:
+            self._result.store(group.rows, found.take(group.slots).recorded_at(self._result.times))
+            for row, snapshot in zip(group.rows.tolist(), packed, strict=True):
+                self._snapshots.runs[row] = snapshot

@@ -1,0 +1,56 @@
+"""All that is needed to repeat a set of runs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from imedrl_jax.agents.parameters import with_parameter
+from imedrl_jax.mdp import MDP, Transition, mix
+
+Recorder = Callable[[Any, Transition], Any]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recipe:
+    """One agent's runs: `seeds` of them in each cell of a grid, which by default has one cell.
+
+    Runs are numbered cell by cell. The grid's axes are the MDPs, ε, and then the parameters.
+    """
+
+    mdp: MDP
+    """One MDP, or a stack of them along a first axis."""
+    agent: Any
+    """Once read from a file, a user's own agent is only its description."""
+    key: Array
+    seeds: int
+    epsilon: tuple[float, ...] | None = None
+    parameters: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    record: Recorder | None = None
+    x64: bool = field(default_factory=lambda: bool(jax.config.read("jax_enable_x64")))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        sizes = [math.prod(self.mdp.initial.shape[:-1]), len(self.epsilon or [0])]
+        return *sizes, *map(len, self.parameters.values())
+
+    @property
+    def runs(self) -> int:
+        return math.prod(self.shape) * self.seeds
+
+    def cell(self, number: int) -> "Recipe":
+        """The recipe of one cell."""
+        which, mixture, *settings = np.unravel_index(number, self.shape)
+        mdp, agent = self.mdp, self.agent
+        if mdp.initial.ndim > 1:
+            mdp = jax.tree.map(lambda table: table[which], mdp)
+        for (name, values), setting in zip(self.parameters.items(), settings, strict=True):
+            agent = with_parameter(agent, name, values[setting])
+        if self.epsilon is not None:
+            with jax.enable_x64(self.x64):
+                mdp = mix(mdp, self.epsilon[mixture])
+        return replace(self, mdp=mdp, agent=agent, epsilon=None, parameters={})
