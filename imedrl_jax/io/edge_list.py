@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -36,6 +37,7 @@ _NAMES = {
 _COLUMNS = {name: column for column, names in _NAMES.items() for name in names}
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 100
+_WHOLE = re.compile(r"([+-]?\d{1,15})([.,]0*)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -76,7 +78,7 @@ class _Table:
         self.lines, rows, width = [], [], len(header)
         try:
             for row in reader:
-                if "".join(row).strip() and not row[0].startswith("#") and row != header:
+                if "".join(row).strip() and not row[0].startswith(("#", "```")) and row != header:
                     self.lines.append(first + reader.line_num)
                     rows.append(row if len(row) >= width else row + [""] * (width - len(row)))
                     if len(row) > width and "".join(row[width:]).strip():
@@ -128,11 +130,13 @@ class _Table:
     def numbering(self, *names: str) -> list[np.ndarray]:
         """Whole numbers are ranked, and other names numbered as they first appear in `names[0]`."""
         texts = list(dict.fromkeys(self.cells[names[0]]))
-        whole = all(re.fullmatch(r"[+-]?\d{1,15}([.,]0*)?", text) for text in texts)
+        whole = all(_WHOLE.fullmatch(text) for text in texts)
 
         def key(text: str) -> Any:
-            number = re.fullmatch(r"([+-]?\d{1,15})([.,]0*)?", text)
-            return int(number[1]) if number else " ".join(text.casefold().split())
+            number = _WHOLE.fullmatch(text)
+            return (
+                int(number[1]) if number else " ".join(normalize("NFKC", text).casefold().split())
+            )
 
         keys = list(dict.fromkeys(map(key, texts)))
         ranks = {x: rank for rank, x in enumerate(sorted(keys) if whole else keys)}
@@ -146,6 +150,19 @@ class _Table:
                 )
             columns.append(np.array([numbers[text] for text in cells]))
         return columns
+
+    def check_spelling(self, state: np.ndarray, next_state: np.ndarray) -> None:
+        """A state that nothing leads to may be another one, with a stray mark."""
+        names = {
+            number: text for number, text in zip(state.tolist(), self.cells["state"], strict=True)
+        }
+        entered = {plain_name(names[number]): names[number] for number in np.unique(next_state)}
+        for number in np.setdiff1d(state, next_state):
+            if (other := entered.get(plain_name(text := names[number]))) and not _WHOLE.fullmatch(
+                text
+            ):
+                row = self.cells["state"].index(text)
+                raise self.fault(row, f"nothing leads to the state {text!r}; is it {other!r}?")
 
 
 def _number(text: str) -> float:
@@ -166,6 +183,7 @@ def read_edge_list(
         table.numbering("state", "next_state"),
         table.numbering("action"),
     )
+    table.check_spelling(state, next_state)
     probability, reward = table.numbers("probability"), table.numbers("reward")
     shape = int(state.max()) + 1, int(action.max()) + 1
 
