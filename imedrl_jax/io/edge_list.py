@@ -153,9 +153,7 @@ class _Table:
 
     def check_spelling(self, state: np.ndarray, next_state: np.ndarray) -> None:
         """A state that nothing leads to may be another one, with a stray mark."""
-        names = {
-            number: text for number, text in zip(state.tolist(), self.cells["state"], strict=True)
-        }
+        names = dict(zip(state.tolist(), self.cells["state"], strict=True))
         entered = {plain_name(names[number]): names[number] for number in np.unique(next_state)}
         for number in np.setdiff1d(state, next_state):
             if (other := entered.get(plain_name(text := names[number]))) and not _WHOLE.fullmatch(
