@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -197,11 +198,14 @@ def list_(
 
 @contextmanager
 def _command(x64: bool = False) -> Iterator[None]:
-    """Set the precision, and show bad input, warnings and Ctrl-C as one message each."""
+    """Set up JAX, and show bad input, warnings and Ctrl-C as one message each."""
     import jax
 
     from imedrl_jax.errors import InputError
 
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("imedrl_jax"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     try:
         with warnings.catch_warnings(), jax.enable_x64(x64 or jax.config.read("jax_enable_x64")):
             warnings.showwarning = lambda text, *_: typer.echo(f"Warning: {text}", err=True)

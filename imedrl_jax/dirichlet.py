@@ -1,4 +1,4 @@
-"""Dirichlet draws for a whole table at once, far faster than one `jax.random.gamma` per entry."""
+"""Gamma, Dirichlet and Beta draws that vectorise, and so are far faster than `jax.random`'s."""
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +10,29 @@ from imedrl_jax.kernels.rows import column_maxima, column_sums, only_where
 from imedrl_jax.sampling import quick_bits, to_quick_key, to_uniform
 
 _MAX_ATTEMPTS = 64
-"""Each succeeds at least 95 times in 100, unless a weight is NaN."""
+"""Each succeeds at least 95 times in 100, unless a shape is NaN."""
 
 
-def dirichlet(key: Array, weights: Float[Array, "n columns"]) -> Float[Array, "n columns"]:
-    """A law from Dirichlet(weights) in each column. Logarithms keep tiny weights from underflow."""
+def log_gammas(key: Array, shapes: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Logarithms of Gamma draws, which unlike the draws do not underflow for tiny shapes."""
     plain_key, general_key = jax.random.split(to_quick_key(key))
-    shapes = weights.ravel()
+    flat, entries = shapes.ravel(), jnp.arange(shapes.size, dtype=jnp.int32)
     # A Gamma(1) variable is exponential, and under a flat prior most entries are such.
-    exponential = jnp.log(-jnp.log(to_uniform(quick_bits(plain_key, shapes.shape))))
-    entries = jnp.arange(shapes.size, dtype=jnp.int32)
-    logs = only_where(shapes != 1, _log_gamma, (shapes, entries), general_key, exponential)
-    logs = logs.reshape(weights.shape)
+    exponential = jnp.log(-jnp.log(to_uniform(quick_bits(plain_key, flat.shape))))
+    logs = only_where(flat != 1, _log_gamma, (flat, entries), general_key, exponential)
+    return logs.reshape(shapes.shape)
+
+
+def to_dirichlet(logs: Float[Array, "n columns"]) -> Float[Array, "n columns"]:
+    """From `log_gammas` of some weights, a draw from Dirichlet(weights) in each column."""
     masses = jnp.exp(logs - column_maxima(logs)[None])
     return masses * (1 / column_sums(masses))[None]
+
+
+def beta(key: Array, first: Array, second: Array) -> Float[Array, ""]:
+    """One draw from Beta(first, second)."""
+    logs = _log_gamma(jnp.stack([first, second]), jnp.arange(2, dtype=jnp.int32), to_quick_key(key))
+    return jax.nn.sigmoid(logs[0] - logs[1])
 
 
 def _log_gamma(

@@ -11,13 +11,16 @@ from typing import Annotated
 
 import jax
 import typer
-from benchmarks import bounds, devices, learners
+from benchmarks import bounds, devices, interfaces, learners, sizes
 
 SECTIONS = {
     "accelerator": devices.accelerator,
     "imed-rl": learners.imed_rl,
     "agents": learners.agents,
     "cores": devices.cores,
+    "interfaces": interfaces.interfaces,
+    "compilation": interfaces.compilation,
+    "sizes": sizes.sizes,
     "bounds": bounds.bounds,
 }
 WITH_PEER = {"imed-rl", "agents", "cores"}

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 from jaxtyping import install_import_hook
@@ -5,6 +7,8 @@ from jaxtyping import install_import_hook
 from tests import shapes
 
 install_import_hook("imedrl_jax", f"{shapes.__name__}.enforce")
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # for the commands that tests launch
+jax.config.update("jax_enable_compilation_cache", False)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

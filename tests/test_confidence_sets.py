@@ -12,7 +12,7 @@ from scipy.optimize import linprog, minimize
 import imedrl_jax as ij
 from imedrl_jax.agents.episodic.box import Box
 from imedrl_jax.agents.episodic.statistics import Statistics
-from imedrl_jax.dirichlet import dirichlet
+from imedrl_jax.dirichlet import log_gammas, to_dirichlet
 from imedrl_jax.kl_ball import greatest_means
 from tests import literal_episodic
 from tests.common import keys
@@ -119,6 +119,10 @@ def test_ucrl3s_test_values(compiled):
     found = upper[2, 0], lower[0, 0], upper[0, 0], unfloored[0, 1], lower[0, 1], rewards[0]
     np.testing.assert_allclose(found, [0.2278, 0.1786, 0.6326, 0.7722, 0.9931, 0.2839], atol=1e-4)
     assert (rewards[2], lower[0, 2], upper[0, 2]) == (1, 0, 1)
+
+
+def dirichlet(key, weights):
+    return to_dirichlet(log_gammas(key, weights))
 
 
 def test_dirichlet_marginals_are_beta(double):

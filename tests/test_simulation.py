@@ -115,7 +115,13 @@ def test_no_new_trace_for_another_key_horizon_epsilon_or_number_of_seeds():
 
     mdp = ij.make_env("river-swim-6")
     ij.simulate(mdp, Watched(), 100, 2)
-    result = ij.simulate(ij.mix(mdp, 0.01), Watched(max_sweeps=2000), 3000, 70, key=9)
+    result = ij.simulate(
+        ij.mix(mdp, 0.01),
+        Watched(max_sweeps=2e3, prior=ij.UniformPrior(reward_weight=2)),
+        3000,
+        70,
+        key=9,
+    )
     assert result.counts.sum() == 3000 * 70
 
 

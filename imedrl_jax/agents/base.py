@@ -86,6 +86,23 @@ class StagedAgent(ABC, Generic[State]):
         """A shortcut: an action, and whether `act` would certainly return it without planning."""
         return jnp.int32(0), jnp.bool(False)
 
+    @property
+    def leaps(self) -> bool:
+        """Whether the agent has `habit` and `leap`, with which a GPU takes many steps at once."""
+        return False
+
+    def habit(self, state: State) -> Array:
+        """The action that each of the MDP's states is likely to get, for many steps to come."""
+        raise NotImplementedError
+
+    def leap(self, state: State, steps: Transition, most: Array) -> tuple[State, Array]:
+        """Learn from the first of those `steps` of the habit that `act` would certainly take too.
+
+        Returns:
+            The state after them, and their number, which may be from 0 to `most`.
+        """
+        raise NotImplementedError
+
     def planner_limit_hits(self, state: State) -> Array:
         """How many decisions were taken with a plan that had not converged."""
         return jnp.int32(0)

@@ -81,6 +81,18 @@ def check_parameters(agent: Any) -> None:
             check(value, name)
 
 
+def with_usual_types(agent: Any) -> Any:
+    """The agent with 1 for 1.0 or the reverse, as its defaults have them, so one program serves."""
+    changes = {}
+    for entry in fields(agent) if is_dataclass(agent) else ():
+        value = getattr(agent, entry.name)
+        if is_dataclass(value):
+            changes[entry.name] = with_usual_types(value)
+        elif "about" in entry.metadata and value is not None and is_concrete(value):
+            changes[entry.name] = (float if entry.default is None else type(entry.default))(value)
+    return replace(agent, **changes) if changes else agent
+
+
 def with_parameter(agent: Any, name: str, value: Any) -> Any:
     """The agent with a new value for a field of its own, or for a parameter of one of its parts."""
     own = [entry.name for entry in fields(agent)]

@@ -13,6 +13,7 @@ from jax.scipy.stats import norm
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float
 
+from imedrl_jax import dirichlet
 from imedrl_jax.kernels.indexing import Index, get
 from imedrl_jax.rewards.base import Atoms, Fault, RewardLaw, Table, is_finite
 from imedrl_jax.sampling import Noise, to_key, to_uniform
@@ -113,8 +114,7 @@ class Beta(RewardLaw):
         return self.alpha / (self.alpha + self.beta)
 
     def sample(self, pair: Index, noise: Noise) -> Float[Array, ""]:
-        alpha, beta = get(self.alpha, pair), get(self.beta, pair)
-        return jax.random.beta(to_key(noise), alpha, beta, dtype=alpha.dtype)
+        return dirichlet.beta(to_key(noise), get(self.alpha, pair), get(self.beta, pair))
 
     def support(self) -> tuple[Any, Any]:
         return np.zeros_like(self.alpha), np.ones_like(self.alpha)

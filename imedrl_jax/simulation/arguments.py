@@ -10,6 +10,7 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike
 
 from imedrl_jax.agents import Agent, StagedAgent
+from imedrl_jax.agents.parameters import with_usual_types
 from imedrl_jax.errors import InputError, is_concrete, whole_number
 from imedrl_jax.kernels.indexing import select
 from imedrl_jax.mdp import Task, Transition
@@ -63,7 +64,7 @@ def as_staged(agent: Any, task: Task) -> StagedAgent:
         )
     if isinstance(agent, StagedAgent):
         agent.check(task)
-        return agent
+        return with_usual_types(agent)
     leaves, structure = jax.tree.flatten(agent)
     is_array = [isinstance(leaf, Array | np.ndarray | np.number | int | float) for leaf in leaves]
     return _Plain(

@@ -14,7 +14,7 @@ import numpy as np
 from imedrl_jax.errors import InputError, look_up
 from imedrl_jax.simulation import lockstep, serial, snapshots
 from imedrl_jax.simulation.cells import Cells
-from imedrl_jax.simulation.program import program_for
+from imedrl_jax.simulation.program import program_for, start_one
 from imedrl_jax.simulation.replication import Experiment, Replication
 from imedrl_jax.simulation.resources import devices_for, lay_out
 from imedrl_jax.simulation.result import Origin, Result, Status
@@ -78,8 +78,9 @@ class _Job:
         self._per_run = self._together and self._cells.count > 1
         self._program = program_for(driver, self._devices, self._per_run)
         first = self._cells.experiment(0)
+        shapes = start_one.eval_shape(first, self._recipe.key)
         self._layout = lay_out(
-            first, result, len(rows), self._devices, self._together, self._per_run
+            first, shapes, result, len(rows), self._devices, self._together, self._per_run
         )
         self._queue, self._lock = self._divide(rows), threading.Lock()
         self._stopping = threading.Event()
@@ -87,10 +88,7 @@ class _Job:
         self._saves_asked = 0
         self._saves_served: list[float] = [0] * self._layout.workers
 
-        # An empty group compiles everything once, in the caller's thread. It also shows what a
-        # call costs in itself, and the shapes of the snapshots and the records.
-        empty = self._start(rows[:0])
-        self._advance(empty, 0)
+        empty = self._compile(shapes)
         self._call_seconds = _CALL_SECONDS + 3 * self._advance(empty, 0)
         self._snapshots = origin.snapshots
         if (layout := snapshots.layout_of(empty.runs.carry)) != origin.snapshots.layout:
@@ -118,6 +116,23 @@ class _Job:
         if save:
             save(self._result)
         return self._result
+
+    def _compile(self, shapes: Replication) -> _Group:
+        """An empty group. Its small programs compile in a second thread, beside the driver."""
+        nobody, width = np.zeros(0, int), len(self._devices) * self._layout.width
+        experiment = self._experiment_for(np.zeros(width, int))
+
+        def small_programs() -> _Group:
+            with jax.enable_x64(self._recipe.x64):
+                group = self._start(nobody)
+                self._program.finish(group.experiment, group.runs)
+                return group
+
+        with ThreadPoolExecutor(1) as pool:
+            started = pool.submit(small_programs)
+            blank = jax.tree.map(lambda x: snapshots.zeros((width, *x.shape), x.dtype), shapes)
+            self._advance(_Group(nobody, nobody, experiment, self._program.place_runs(blank)), 0)
+            return started.result()
 
     def _supervise(self, pending: set[Any]) -> None:
         save, due, asked = self._options.save, time.monotonic() + _SAVE_SECONDS, False
@@ -171,13 +186,14 @@ class _Job:
         filled = np.full(shares * width, rows[0] if len(rows) else 0)
         filled[slots] = rows
         cells, seeds = np.divmod(filled, self._recipe.seeds)
-        if self._per_run:
-            experiment = self._cells.experiment_of_each(cells)
-        else:
-            experiment = self._cells.experiment(int(cells[0]))
-        experiment = self._program.place_experiment(experiment)
+        experiment = self._experiment_for(cells)
         runs = self._program.start(experiment, self._recipe.key, seeds.astype(np.uint32))
         return _Group(rows, slots, experiment, runs)
+
+    def _experiment_for(self, cells: np.ndarray) -> Experiment:
+        if self._per_run:
+            return self._program.place_experiment(self._cells.experiment_of_each(cells))
+        return self._program.place_experiment(self._cells.experiment(int(cells[0])))
 
     def _restore(self, group: _Group) -> int:
         """Put back the runs that have snapshots, and return the earliest time in the group."""

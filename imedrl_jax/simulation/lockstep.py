@@ -1,9 +1,11 @@
 """The GPU's driver: all runs move together, under masks.
 
 Where planning is small and frequent, there is one flat loop in which each run plans or steps as
-it needs. Where it is large and rare, runs that need a plan wait, and then get theirs together.
+it needs, and leaps when it can. Where it is large and rare, runs that need a plan wait, and then
+get theirs together.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,6 +16,7 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from imedrl_jax.kernels.indexing import select
+from imedrl_jax.simulation import leaps
 from imedrl_jax.simulation.replication import Experiment, Replication
 
 _TICKS_PER_TEST = 4
@@ -48,7 +51,18 @@ def advance(
 
         return lax.while_loop(can_wait, follow, (each(_decide, runs), jnp.zeros(())))[0]
 
-    body = one_round if experiment.agent.plans_rarely else lambda runs: ticks(_plan_or_step, runs)
+    def flat(runs: Replication) -> Replication:
+        runs = ticks(_plan_or_step, runs)
+        if length := leaps.length_for(experiment, len(stops)):
+            leap = functools.partial(each, functools.partial(leaps.leap, length=length))
+            due = runs.time.max() >= leaps.warm_up(experiment)
+            # This loop runs at most once. For a `cond`, XLA would copy the carry.
+            runs, _ = lax.while_loop(
+                lambda x: x[1], lambda x: (leap(x[0]), jnp.bool(False)), (runs, due)
+            )
+        return runs
+
+    body = one_round if experiment.agent.plans_rarely else flat
     return lax.while_loop(lambda runs: (runs.time < stops).any(), body, runs)
 
 

@@ -15,6 +15,12 @@ from imedrl_jax.simulation.result import Result
 _RUNS = "runs"
 
 
+@jax.jit
+def start_one(experiment: Experiment, key: Array) -> Replication:
+    """With no weak types, so that a run restored from the host needs no other program."""
+    return jax.tree.map(lambda x: x.astype(x.dtype) if x.weak_type else x, experiment.start(key))
+
+
 class Program:
     """Runs are split evenly over `devices`. With `per_run`, each has an experiment of its own."""
 
@@ -25,8 +31,7 @@ class Program:
 
         def start(experiment: Experiment, key: Array, seeds: Array) -> Replication:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, seeds)
-            runs = jax.vmap(Experiment.start, (axis, 0))(experiment, keys)
-            return jax.tree.map(lambda x: x.astype(x.dtype) if x.weak_type else x, runs)
+            return jax.vmap(start_one, (axis, 0))(experiment, keys)
 
         def advance(experiment: Experiment, runs: Replication, stops: Array) -> Replication:
             return driver(experiment, runs, stops, jax.tree.map(lambda _: per_run, experiment))
@@ -40,9 +45,11 @@ class Program:
                 function = jax.shard_map(function, **layout, check_vma=False)
             return jax.jit(function, **options)
 
-        self.start = compiled(start, own, shared, split)
+        # These two run once for each group, so compiling them well would cost more than it saves.
+        brief = {"compiler_options": {"xla_backend_optimization_level": 1}}
+        self.start = compiled(start, own, shared, split, **brief)
         self.advance = compiled(advance, own, split, split, donate_argnums=1)
-        self.finish = compiled(finish, own, split)
+        self.finish = compiled(finish, own, split, **brief)
         self._places = [
             NamedSharding(mesh, x) if len(devices) > 1 else devices[0] for x in (own, split)
         ]

@@ -57,6 +57,7 @@ def check_room_for_results(recipes: Sequence[Recipe], times: int) -> None:
 
 def lay_out(
     experiment: Experiment,
+    shapes: Replication,
     result: Result,
     runs: int,
     devices: Sequence[Any],
@@ -65,9 +66,9 @@ def lay_out(
 ) -> Layout:
     """How to divide the runs, which go `together` in lockstep or else one after another.
 
-    Raises `InputError` if even the smallest division would not fit in memory.
+    `shapes` are those of one run. Raises `InputError` if even the smallest division would not fit.
     """
-    shapes, tables, shares = _start.eval_shape(experiment), _bytes(experiment), len(devices)
+    tables, shares = _bytes(experiment), len(devices)
     state, history, total = _bytes(shapes.carry), _bytes(shapes.history), len(result.status)
     scratch = experiment.agent.scratch_tables * experiment.thresholds.size * result.regret.itemsize
     run = _COPIES * (state + history) + scratch + 2 * tables * per_run
@@ -101,11 +102,6 @@ def _host_memory() -> float:
 
 def _bytes(tree: Any) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
-
-
-@jax.jit
-def _start(experiment: Experiment) -> Replication:
-    return experiment.start(jax.random.key(0))
 
 
 def _refuse_beyond(needed: float, room: float, what: str, fix: str) -> None:

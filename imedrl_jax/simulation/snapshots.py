@@ -58,6 +58,12 @@ def unpack(carries: Any, slots: np.ndarray, snapshots: list[Any]) -> Any:
     return jax.tree.unflatten(structure, map(_from_bytes, columns, leaves))
 
 
+def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """A leaf of a carry, without compiling anything unless it is a key."""
+    is_key = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    return jax.numpy.zeros(shape, dtype) if is_key else np.zeros(shape, dtype)
+
+
 def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 

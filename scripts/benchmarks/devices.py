@@ -1,26 +1,16 @@
 """More than one core, and accelerators."""
 
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-
 import jax
 
 import imedrl_jax as ij
 from benchmarks import peer
+from benchmarks.interfaces import command_seconds
 from benchmarks.learners import SHORT
-from benchmarks.timing import CORES, on_cores, seconds, seconds_per_step
+from benchmarks.timing import CORES, on_cores, print_table, seconds_per_step
 
 
 def _imed_rl(env: str, horizon: int, seeds: int) -> float:
     return seconds_per_step(ij.make_env(env), ij.IMEDRL(), horizon, seeds)
-
-
-def _cold_command() -> float:
-    command = [Path(sys.executable).with_name("imedrl"), "run", "river-swim-6", "--out"]
-    with tempfile.TemporaryDirectory() as folder:
-        return seconds(lambda: subprocess.run([*command, folder], check=True, capture_output=True))
 
 
 def _peer_run() -> float:
@@ -33,7 +23,10 @@ def cores() -> None:
     for env, horizon in ("river-swim-6", SHORT), ("river-swim-6", 100_000), ("two-room", SHORT):
         one, many = (on_cores(n, _imed_rl, env, horizon, 256) for n in (1, count))
         print(f"{env}, T = {horizon:,}: {one / many:.2f} times", flush=True)
-    ours, theirs = on_cores(count, _cold_command), on_cores(1, _peer_run) * 256 / count
+    ours, theirs = (
+        on_cores(count, command_seconds, "run river-swim-6")[0],
+        on_cores(1, _peer_run) * 256 / count,
+    )
     print(
         f"\n`imedrl run river-swim-6`, cold: {ours:.1f} s. The peer, from one run scaled to 256 "
         f"on {count} cores: {theirs:.0f} s, {theirs / ours:.0f} times as long."
@@ -44,7 +37,10 @@ def accelerator() -> None:
     if jax.default_backend() == "cpu":
         print("\nNo accelerator.")
         return
-    print(f"\n{jax.devices()[0].device_kind}, river-swim-6, T = {SHORT}\n")
-    for seeds in 256, 4096, 65_536:
-        rate = 1e-6 / _imed_rl("river-swim-6", SHORT, seeds)
-        print(f"{seeds:,} seeds: {rate:,.1f} million steps a second", flush=True)
+    cases = [("river-swim-6", SHORT, seeds) for seeds in (256, 4096, 65_536)]
+    cases += [("river-swim-6", 10**7, 256), ("grid-16x16", SHORT, 256)]
+    print_table(
+        f"{jax.devices()[0].device_kind}, million steps a second",
+        ("Environment", "T", "Seeds", "Speed"),
+        ([*case, 1e-6 / _imed_rl(*case)] for case in cases),
+    )

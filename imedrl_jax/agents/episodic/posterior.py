@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from imedrl_jax.agents.episodic.base import EpisodicAgent, EpisodicState, Model
 from imedrl_jax.agents.parameters import choice, number
-from imedrl_jax.dirichlet import dirichlet
+from imedrl_jax.dirichlet import log_gammas, to_dirichlet
 from imedrl_jax.kernels.indexing import get
 from imedrl_jax.kernels.products import dot
 from imedrl_jax.kernels.reductions import larger
@@ -33,13 +33,13 @@ class PSRL(EpisodicAgent):
         return ("mean_rewards",) if self.known_rewards else ()
 
     def model(self, state: EpisodicState, key: Array) -> Model:
-        seen, (reward_key, transition_key) = state.seen, jax.random.split(key)
+        seen = state.seen
+        wins = seen.reward_sums[None, :, 0, 0]
+        shapes = [1 + wins, 1 + larger(seen.visits[None] - wins, 0), seen.arrivals + self.prior]
+        logs = log_gammas(key, jnp.concatenate(shapes, dtype=float))
+        rewards, laws = jax.nn.sigmoid(logs[0] - logs[1]), to_dirichlet(logs[2:])
         if self.known_rewards:
             rewards = seen.rescaled(state.known["mean_rewards"].T.ravel())
-        else:
-            wins = seen.reward_sums[:, 0, 0]
-            rewards = dirichlet(reward_key, 1 + jnp.stack([wins, larger(seen.visits - wins, 0)]))[0]
-        laws = dirichlet(transition_key, seen.arrivals.astype(float) + self.prior)
         # A drawn law reaches every state, so the chain is aperiodic without damping.
         return Model.of(rewards, lambda bias: dot(bias, laws), 1 / seen.time.astype(float), 1.0)
 

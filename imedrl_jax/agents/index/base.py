@@ -86,12 +86,7 @@ class IndexAgent(StagedAgent[State]):
         )
 
     def update(self, state: State, transition: Transition, when: ArrayLike = True) -> State:
-        prior = self._prior(state.known)
-        if "rewards" in state.known:
-            reward = prior.reward(transition.state, transition.action)
-        else:
-            reward = smaller((transition.reward - state.reward_top) / state.reward_scale, 0)
-        transition = replace(transition, reward=reward)
+        prior, transition = self._prior(state.known), self._rescaled(state, transition)
         return replace(
             state,
             model=state.model.add(prior, self._skeleton_visits, transition, when),
@@ -121,6 +116,13 @@ class IndexAgent(StagedAgent[State]):
             reward_scale=task.reward_scale,
         )
         return vars(state)
+
+    def _rescaled(self, state: State, transition: Transition) -> Transition:
+        if "rewards" in state.known:
+            reward = self._prior(state.known).reward(transition.state, transition.action)
+        else:
+            reward = smaller((transition.reward - state.reward_top) / state.reward_scale, 0)
+        return replace(transition, reward=reward)
 
     def _prior(self, known: dict[str, Array]) -> UniformPrior:
         return InformedPrior(**vars(self.prior), **known) if known else self.prior

@@ -84,6 +84,9 @@ class Certificates:
         """Forget a pair's bound, because its estimates changed."""
         return replace(self, intercept=put(self.intercept, (a, s), -jnp.inf, when))
 
+    def revoke_all(self, pairs: Bool[Array, "A S"]) -> "Certificates":
+        return replace(self, intercept=jnp.where(pairs, -jnp.inf, self.intercept))
+
     def weaken(self, move: Float[Array, " S"]) -> "Certificates":
         """Allow for a move of the bias."""
         least, greatest = extremes(move)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import register_dataclass
@@ -11,10 +12,11 @@ from imedrl_jax import divergence
 from imedrl_jax.agents.base import choose_among
 from imedrl_jax.agents.index.base import IndexAgent, IndexState
 from imedrl_jax.agents.index.certificates import Certificates
-from imedrl_jax.agents.index.contest import Contest, tie_tolerance
+from imedrl_jax.agents.index.contest import NOWHERE, Contest, tie_tolerance
+from imedrl_jax.agents.index.stretches import Stretch
 from imedrl_jax.agents.parameters import choice
-from imedrl_jax.kernels.indexing import ALL, Index, get, put
-from imedrl_jax.kernels.reductions import greatest, larger, smaller
+from imedrl_jax.kernels.indexing import ALL, Index, get, put, select
+from imedrl_jax.kernels.reductions import first, greatest, larger, smaller
 from imedrl_jax.mdp import Task, Transition
 
 _SKELETON_STEPS = np.exp(np.sqrt(np.arange(463))).clip(max=2**31 - 1).astype(np.int32)
@@ -59,13 +61,53 @@ class IMEDRL(IndexAgent[IMEDRLState]):
         if not self.certificates:
             return super().recall(state, s, key)
         model, action = state.model, get(state.last_actions, (s,))
-        advantages = model.plan.advantages
-        gaps = get(advantages, (action, s)) - get(advantages, (ALL, s))
-        lower = self._index(state, (ALL, s), gaps, self._certified(state, s, gaps))
-        own = state.certificates.log_ceiling(s, action, get(model.seen.visits, (action, s)))
-        own += tie_tolerance(gaps.dtype)
-        beaten = ((gaps >= 0) & (lower > own)) | (jnp.arange(len(gaps)) == action)
-        return action, beaten.all() & ~self._is_stale(state)
+        advantages, visits = (
+            get(model.plan.advantages, (ALL, s)),
+            get(model.seen.visits, (action, s)),
+        )
+        own = get(model.plan.advantages, (action, s))
+        return action, self._is_certain(state, s, action, own - advantages, visits)
+
+    @property
+    def leaps(self) -> bool:
+        return self.certificates
+
+    def habit(self, state: IMEDRLState) -> Array:
+        return state.last_actions
+
+    def leap(self, state: IMEDRLState, steps: Transition, most: Array) -> tuple[IMEDRLState, Array]:
+        """Apply the test of `recall` to every step, in the state that the earlier ones leave."""
+        model, (reward_weight, weight) = state.model, self.prior.weights
+        stretch = Stretch.of(model, weight, self._rescaled(state, steps))
+
+        def is_sure(now: Stretch, offset: Array) -> Array:
+            s, a = now.steps.state, now.steps.action
+            plan = replace(
+                model.plan,
+                residual_low=now.residual_low,
+                residual_high=now.residual_high,
+                sweeps=jnp.where(offset > 0, 0, model.plan.sweeps),
+            )
+            then = replace(state, model=replace(model, plan=plan), steps=state.steps + offset)
+            certain = self._is_certain(then, s, a, now.advantages[a] - now.advantages, now.visits)
+            return (
+                certain
+                & now.is_routine
+                & ~_raises_skeleton(model.skeleton_visits[s], now.visits + 1)
+            )
+
+        sure = jax.vmap(is_sure)(stretch, jnp.arange(len(steps.state), dtype=jnp.int32))
+        count = jnp.minimum(first(~sure | (reward_weight != weight)), most)
+        model = stretch.added_to(model, count)
+        return replace(
+            state,
+            model=model,
+            certificates=state.certificates.revoke_all(model.seen.visits > state.model.seen.visits),
+            contest=select(
+                count > 0, replace(state.contest, state=jnp.int32(NOWHERE)), state.contest
+            ),
+            steps=state.steps + count,
+        ), count
 
     def update(
         self, state: IMEDRLState, transition: Transition, when: ArrayLike = True
@@ -83,11 +125,20 @@ class IMEDRL(IndexAgent[IMEDRLState]):
 
     def _skeleton_visits(self, before: Array, visits: Int[Array, " A"], a: Array) -> Array:
         """log² of the state's greatest count (Eq. 12), rounded up."""
-        return before + (get(visits, (a,)) > get(jnp.asarray(_SKELETON_STEPS), (before,)))
+        return before + _raises_skeleton(before, get(visits, (a,)))
 
     def _improve_bias(self, state: IMEDRLState) -> IMEDRLState:
         model, move = state.model.sweep(self._prior(state.known), self._tolerance(state))
         return replace(state, model=model, certificates=state.certificates.weaken(move))
+
+    def _is_certain(
+        self, state: IMEDRLState, s: Array, action: Array, gaps: Array, visits: Array
+    ) -> Array:
+        """Whether `action`, with these visits and these leads, has the least index already."""
+        lower = self._index(state, (ALL, s), gaps, self._certified(state, s, gaps))
+        own = state.certificates.log_ceiling(s, action, visits) + tie_tolerance(gaps.dtype)
+        beaten = ((gaps >= 0) & (lower > own)) | (jnp.arange(len(gaps)) == action)
+        return beaten.all() & ~self._is_stale(state)
 
     def _certified(self, state: IMEDRLState, s: Array, gaps: Array) -> Array:
         """A lower bound on K for each action of `s`."""
@@ -139,3 +190,8 @@ class IMEDRL(IndexAgent[IMEDRLState]):
             odds=put(state.odds, (a, s), divergence.improve(dual, odds, max_odds)),
             contest=state.contest.narrowed(lower, upper),
         )
+
+
+def _raises_skeleton(skeleton_visits: Array, visits: Array) -> Array:
+    """Whether a pair's visits have outgrown the count that its state's skeleton was set for."""
+    return visits > get(jnp.asarray(_SKELETON_STEPS), (skeleton_visits,))

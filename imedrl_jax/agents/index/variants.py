@@ -30,6 +30,10 @@ class IMEDRLKnownSupport(IMEDRL):
     def knows(self) -> tuple[str, ...]:
         return ("supports",)
 
+    @property
+    def leaps(self) -> bool:
+        return False  # `_certified` reads the advantages, which move during a leap
+
     def _certified(self, state: IMEDRLState, s: Array, gaps: Array) -> Array:
         """K is infinite where even a pair's best outcome falls short."""
         _, headroom = state.model.gaps(self._prior(state.known), s)
@@ -52,6 +56,10 @@ class IMEDRLSoft(IMEDRL):
             actions = np.sum(np.asarray(task.available), -1).max()
             if np.asarray(self.epsilon) * actions > 1:
                 raise InputError(f"With {actions} actions, epsilon must be at most 1/{actions}.")
+
+    @property
+    def leaps(self) -> bool:
+        return False
 
     def choose(self, state: IMEDRLState, s: Array, key: Array) -> tuple[IMEDRLState, Array]:
         state, action = super().choose(state, s, key)
