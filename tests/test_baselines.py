@@ -140,6 +140,12 @@ def test_q_learning_explores_at_the_given_rate():
     np.testing.assert_allclose(shares, [0.8, 0.1, 0.1], atol=0.005)
 
 
+@pytest.mark.slow
+def test_q_learning_always_finds_a_greedy_action_among_many():
+    result = ij.simulate(ij.envs.random_mdp(10, 50, seed=2027), ij.agents.QLearning(), 5000, 256)
+    assert not result.status.any()
+
+
 def test_random_and_oracle():
     mdp = sparse_mdp()
     assert not ij.simulate(mdp, ij.agents.Oracle(), 1000, 4).regret.any()

@@ -89,7 +89,8 @@ def with_usual_types(agent: Any) -> Any:
         if is_dataclass(value):
             changes[entry.name] = with_usual_types(value)
         elif "about" in entry.metadata and value is not None and is_concrete(value):
-            changes[entry.name] = (float if entry.default is None else type(entry.default))(value)
+            kind: Any = float if entry.default is None else type(entry.default)
+            changes[entry.name] = kind(value)
     return replace(agent, **changes) if changes else agent
 
 

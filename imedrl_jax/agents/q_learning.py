@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from imedrl_jax.agents.base import ReactiveAgent, choose_among, require_bounds
 from imedrl_jax.agents.parameters import number
 from imedrl_jax.kernels.indexing import get, put
-from imedrl_jax.kernels.reductions import compensated_add, greatest
+from imedrl_jax.kernels.reductions import compensated_add, greatest, position_of_least
 from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.sampling import quick_bits, to_uniform
 
@@ -65,9 +65,10 @@ class QLearning(ReactiveAgent[QLearningState]):
             return to_uniform(quick_bits(key)) < self.exploration
 
         exploring = lax.cond(_own(jnp.greater(self.exploration, 0), s), explores, lambda: False)
-        return choose_among(
-            jnp.where(exploring, values > -jnp.inf, values >= greatest(values)), key
-        )
+        # XLA may compute the entry just updated twice, and round it differently: so name the best.
+        best = position_of_least(-values)
+        greedy = (values >= get(values, (best,))) | (jnp.arange(len(values)) == best)
+        return choose_among(jnp.where(exploring, values > -jnp.inf, greedy), key)
 
     def update(
         self, state: QLearningState, transition: Transition, when: ArrayLike = True
