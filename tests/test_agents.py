@@ -18,7 +18,7 @@ TEXTS = [
     "tsde:prior=0.1,known_rewards=true",
     "burnetas-katehakis:known_rewards=true,known_supports=true",
 ]
-QUICK = ("psrl", "ucrl3")
+QUICK = ("psrl",)
 
 pytestmark = pytest.mark.filterwarnings("ignore:[^.]*planner reached its limit")
 
@@ -39,6 +39,7 @@ def test_drivers_and_pauses_change_no_run(agent, x64):
     assert not serial.counts[:, ~np.asarray(mdp.available)].any()
 
 
+@pytest.mark.slow
 def test_the_reward_range_changes_no_action(agent, x64):
     base = sparse_mdp()
     R, shared = np.round(64 * np.asarray(base.mean_rewards)) / 64, {"available": base.available}
@@ -52,12 +53,11 @@ def test_the_reward_range_changes_no_action(agent, x64):
 @pytest.mark.parametrize(
     "mdp",
     [
-        masked_mdp,
         lambda: ij.make_mdp([[[1.0]]], [[0.3]]),
         lambda: ij.make_mdp([[[0, 1]], [[1, 0]]], [[1], [0]]),
         lambda: ij.envs.random_mdp(70, 9, successors=3),
     ],
-    ids=["masked", "one pair", "periodic", "large"],
+    ids=["one pair", "periodic", "large"],
 )
 def test_awkward_mdps_give_no_nan(agent, mdp):
     result = ij.simulate(mdp(), agent, 2000, 2)

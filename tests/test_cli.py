@@ -87,6 +87,7 @@ def test_agents_with_parameters_and_pictures():
     assert imread("out/visits.png").std() > 0
 
 
+@pytest.mark.slow
 def test_analyze_prints_what_applies():
     found = json.loads(imedrl("analyze river-swim-6 --epsilon 1e-3 --json").stdout)
     assert (found["ergodic"], found["deterministic"]) == (True, False)

@@ -178,7 +178,9 @@ def test_a_graph_with_too_many_cycles_to_list():
     assert 0 < bound.upper - bound.lower < 2e-4 * bound.lower
 
 
-@pytest.mark.parametrize("name", ["line_bernoulli", "random_5x2_bernoulli"])
+@pytest.mark.parametrize(
+    "name", ["line_bernoulli", pytest.param("random_5x2_bernoulli", marks=pytest.mark.slow)]
+)
 def test_batches_of_means(name):
     next_state, mean, *_ = arguments(name)
     means = np.multiply.outer([[1, 0.5], [0.9, 0.2]], mean)

@@ -64,10 +64,10 @@ def check_against_algorithm_1(mdp, agent, reference, steps, skip=0):
     ("name", "skip"),
     [
         ("river-swim-6", 0),
-        ("ergodic-4x3", 0),
-        ("four-room", 0),
-        ("river-swim-25", 1_000_000),
-        ("two-room", 100_000),
+        pytest.param("ergodic-4x3", 0, marks=pytest.mark.slow),
+        pytest.param("four-room", 0, marks=pytest.mark.slow),
+        pytest.param("river-swim-25", 1_000_000, marks=pytest.mark.slow),
+        pytest.param("two-room", 100_000, marks=pytest.mark.slow),
         ("ergodic-5x2", 3_000_000),
     ],
 )
@@ -94,6 +94,7 @@ def test_every_action_has_the_least_published_index(name, x64):
     check_against_algorithm_1(mdp, ij.IMEDRL2022(), reference, 1000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("published", [False, True])
 def test_indexes_under_jit_and_vmap(published, x64):
     mdp, agent = environment("ergodic-4x3"), ij.IMEDRL2022() if published else ij.IMEDRL()
@@ -137,6 +138,7 @@ def test_one_state_without_a_prior_is_imed(x64):
     np.testing.assert_allclose(jax.jit(agent.indexes)(state, 0), n * kl + np.log(n), atol=1e-7)
 
 
+@pytest.mark.slow
 def test_shifting_and_scaling_rewards_changes_no_action(x64):
     mdp = ij.make_env("reward-rich")
     rewards = 30 * np.asarray(mdp.mean_rewards) - 10
@@ -166,6 +168,7 @@ def test_merged_rewards_keep_the_mean_and_raise_kinf_a_little(x64):
         assert exact <= literal.kinf(values, weights, 0.5, 1) < 1.15 * exact
 
 
+@pytest.mark.slow
 def test_rewards_unbounded_below():
     law = ij.rewards.BoundMinusExponential(bound=0, scale=[[0.5, 1.0, 3.0]])
     mdp = ij.make_mdp(np.ones((1, 3, 1)), rewards=law, reward_range=(-np.inf, 0))
@@ -190,6 +193,7 @@ def test_the_planners_limit_is_counted_and_reported():
     assert (result.planner_limit_hits > 0).all()
 
 
+@pytest.mark.slow
 def test_parameters_can_be_batched():
     mdp = ij.make_env("river-swim-6")
     agents = [ij.IMEDRL(prior=ij.UniformPrior(reward_shortfall=x)) for x in (0.0, 0.5)]

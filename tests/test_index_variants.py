@@ -25,6 +25,7 @@ def test_the_known_support_variant_plays_its_least_index(skip, x64):
     assert check_against_algorithm_1(mdp, agent, reference, 1500, skip) > (0.3 if skip else 0)
 
 
+@pytest.mark.slow
 def test_a_pair_that_cannot_be_best_is_left_alone():
     """Going back from RiverSwim's end forgoes more bias than any reward can repay."""
     mdp = ij.make_env("river-swim-6")
@@ -40,6 +41,7 @@ def test_soft_plays_each_other_action_with_probability_epsilon():
     np.testing.assert_allclose(counts.mean(0)[0] / 50_000, [0.1, 0, 0.8, 0.1], atol=0.003)
 
 
+@pytest.mark.slow
 def test_lazy_is_imed_rl_without_a_threshold_and_plans_less_with_one():
     mdp = environment("ergodic-4x3")
 

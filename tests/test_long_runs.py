@@ -11,7 +11,11 @@ from tests.common import Fixed, environment, reference
 
 
 def case(row):
-    marks = [] if row["env"] == "river-swim-6" else [pytest.mark.slow]
+    marks = (
+        []
+        if row["env"] == "river-swim-6" and row["agent"] != "imed-rl-2022"
+        else [pytest.mark.slow]
+    )
     if row["agent"] in ("imed-rl-2022", "psrl", "ucrl3"):  # undamped sweeps need not settle
         marks.append(pytest.mark.filterwarnings("ignore:.*planner reached its limit"))
     return pytest.param(row, id=f"{row['env']}-{row['agent']}-{row['source']}", marks=marks)

@@ -20,7 +20,7 @@ FORMS = {
     "lower_bound_known_support": {"known_support": True},
     "lower_bound_independent": {"independent": True},
 }
-QUICK = "river-swim-6", "ergodic-4x3"
+QUICK = "river-swim-6", "constant"
 
 
 def marked(names):
@@ -130,7 +130,7 @@ def test_continuous_rewards_against_adaptive_quadrature(law, rival, double):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", ["bernoulli", "constant", "beta"])
+@pytest.mark.parametrize("kind", marked(["bernoulli", "constant", "beta"]))
 def test_gradients_agree_with_finite_differences(form, kind, x64):
     """With constant rewards the dual's maximiser is on its boundary."""
     base, rng = sparse_mdp(), np.random.default_rng(0)

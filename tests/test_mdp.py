@@ -36,7 +36,7 @@ def test_rounded_rows_are_accepted(row, x64):
         ({"P": with_entry(P, (1, 0), [1.2, -0.2])}, "state 1, action 0: .* -0.2 is negative"),
         ({"P": with_entry(P, (1, 0, 0), np.nan)}, "state 1, action 0: .* NaN"),
         ({"P": with_entry(P, (0, 1), 0)}, "state 0, action 1: .*available="),
-        ({"P": np.ones((2, 3, 3)) / 3}, r"\[A, S, S\].*swapaxes"),
+        ({"P": np.ones((2, 3, 3)) / 3}, r"\[A, S, S\].*from_mdptoolbox"),
         ({"P": [[[1], [0, 1]]]}, "rectangular"),
         ({"P": np.broadcast_to(0.0, (5000, 1, 5000))}, "at most 4,000 states"),
         (

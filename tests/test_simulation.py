@@ -17,9 +17,9 @@ from tests.common import Fixed, environment, keys, masked_mdp, stack
 @pytest.mark.parametrize(
     "name",
     [
-        "four-room",
-        "grid-8x8",
-        pytest.param("river-swim-6", marks=pytest.mark.slow),
+        "river-swim-6",
+        pytest.param("four-room", marks=pytest.mark.slow),
+        pytest.param("grid-8x8", marks=pytest.mark.slow),
         pytest.param("ergodic-4x3", marks=pytest.mark.slow),
     ],
 )
@@ -35,12 +35,14 @@ def test_drivers_and_certificates_give_the_same_runs(name, x64):
         np.testing.assert_allclose(first.regret, other.regret, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_drivers_give_the_same_runs_of_the_published_index(x64):
     mdp, agent = ij.make_env("reward-rich"), ij.IMEDRL2022()
     first, second = (ij.simulate(mdp, agent, 2000, 4, driver=d) for d in ("serial", "lockstep"))
     np.testing.assert_array_equal(first.counts, second.counts)
 
 
+@pytest.mark.slow
 def test_certificates_change_no_action_over_a_long_run(x64):
     mdp = ij.make_env("four-room")
     on, off = (ij.simulate(mdp, ij.IMEDRL(certificates=c), 300_000, 2) for c in (True, False))
@@ -72,6 +74,7 @@ def test_run_under_jit_and_vmap_is_simulate():
     np.testing.assert_array_equal(alone.times, expected.times)
 
 
+@pytest.mark.slow
 def test_nested_vmaps_over_epsilon_and_keys():
     mdp, agent, epsilons = ij.make_env("river-swim-6"), ij.IMEDRL(), [0.0, 0.25, 0.5]
 
@@ -95,6 +98,7 @@ def test_the_gpu_path_lowers_for_cuda(name):
     assert f"tensor<256x{mdp.num_states}xf32>" in program  # the runs' biases, side by side
 
 
+@pytest.mark.slow
 def test_the_cpu_loop_is_one_function_inside_a_users_jit():
     mdp = ij.envs.random_mdp(130, 40, successors=3)
     runs = (
@@ -125,6 +129,7 @@ def test_no_new_trace_for_another_key_horizon_epsilon_or_number_of_seeds():
     assert result.counts.sum() == 3000 * 70
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("driver", ["serial", "lockstep"])
 def test_a_masked_action_is_never_played(driver):
     for agent in ij.IMEDRL(), ij.IMEDRL2022():
@@ -222,6 +227,7 @@ def test_a_nan_in_the_agent_is_reported():
         ij.simulate(masked_mdp(), Broken(0), 10, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mdp",
     [

@@ -65,7 +65,7 @@ def simulate(
 
 
 def unstarted(
-    mdp: MDP,
+    mdp: Any,
     agent: Any,
     horizon: Any,
     seeds: Any,
