@@ -70,6 +70,11 @@ def check_size(num_states: int, num_actions: int) -> None:
         )
 
 
+def rounding_slack(outcomes: Any) -> Any:
+    """How far the sum of so many typed probabilities may miss 1."""
+    return 1e-6 * np.maximum(10, outcomes)
+
+
 def as_numbers(value: Any, name: str) -> Any:
     """A user's table as floats: in NumPy, unless it is traced."""
     if not is_concrete(value):
@@ -112,7 +117,7 @@ def _normalised(rows: Any, place: str) -> Any:
     if is_concrete(rows):
         _refuse(~np.isfinite(rows).all(-1), place, "a probability is NaN or infinite")
         _refuse(rows.min(-1) < 0, place, "the probability {:g} is negative", rows.min(-1))
-        sums, slack = rows.sum(-1), 1e-6 * np.maximum(10, (rows > 0).sum(-1))
+        sums, slack = rows.sum(-1), rounding_slack((rows > 0).sum(-1))
         if rows.ndim == 3:
             _refuse(sums == 0, place, "all are 0; mark a missing action with available=")
         _refuse(abs(sums - 1) > slack, place, "probabilities sum to {:.7g}, not 1", sums)

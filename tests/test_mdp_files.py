@@ -65,7 +65,7 @@ def test_edge_lists_as_people_save_them(text, encoding):
     [
         ("0,1,1,0.5", "0,1,1,0.7", "Line 3: the probabilities of state 0, action 1 sum to 1.2"),
         ("0,1,1,0.5", "0,1,1,-0.5", r"Line 4: the probability -0.5 is not in \[0, 1\]"),
-        ("0,1,1,", "0,1,2,", "Line 4: state 2 has no rows"),
+        ("0,1,1,", "0,1,2,", "Line 4: the next_state 2 has no rows"),
         ("0,0,0,1", "*0,0,0,1", r"Line 2: nothing leads to the state '\*0'; is it '0'"),
         ("0.75", "", "Line 5: the reward is missing"),
         ("0.75", "#N/A", "Line 5: the reward '#N/A' is not a number"),

@@ -109,7 +109,7 @@ def unstarted_sweep(
     check_room_for_results(list(recipes.values()), len(times))
     for recipe in recipes.values():
         for cell in map(recipe.cell, range(int(np.prod(recipe.shape[2:])))):
-            as_staged(cell.agent, cell.mdp.task)
+            as_staged(cell.first_agent(), cell.mdp.task)
     return Sweep(axes, {label: Result.blank(recipe, times) for label, recipe in recipes.items()})
 
 

@@ -15,6 +15,7 @@ from imedrl_jax.envs.grids import grid
 from imedrl_jax.errors import InputError, plain_name
 from imedrl_jax.io import edge_list
 from imedrl_jax.io.archive import PathLike, reading, replacing, write_archive
+from imedrl_jax.io.csv_table import find_header
 from imedrl_jax.io.outcomes import range_for
 from imedrl_jax.io.recipes import mdp_arrays, same_kind, stored_law
 from imedrl_jax.io.spreadsheets import write_csv
@@ -120,7 +121,7 @@ def _read_text(path: Path, options: dict[str, Any]) -> MDP:
     if (text := from_bytes(data).best()) is None:
         raise InputError("This is neither text nor an .npz archive.")
     lines = list(io.StringIO(str(text), newline=None))
-    if header := edge_list.find_header(lines):
+    if header := find_header(lines, edge_list.COLUMNS):
         return edge_list.read_edge_list(lines, header, **options)
     return _read_grid(lines, **options)
 

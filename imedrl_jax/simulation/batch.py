@@ -1,7 +1,9 @@
 """`simulate`: many replications of one agent on one MDP."""
 
 import os
+import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from imedrl_jax.agents import Agent
@@ -89,4 +91,6 @@ def saver(path: str | os.PathLike[str] | None) -> Callable[[Any], None] | None:
     if path is None:
         return None
     refuse_existing(path, "Continue it with resume, or choose another name.")
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=Path(path).parent).close()  # fail now, not after the work
     return lambda result: result.save(path, overwrite=True)

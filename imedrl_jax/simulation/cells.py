@@ -31,7 +31,7 @@ class Cells:
             cell = recipe.cell(number)
             try:
                 if number < self._settings:
-                    self._agents.append(as_staged(cell.agent, cell.mdp.task))
+                    self._agents.append(as_staged(cell.first_agent(), cell.mdp.task))
                 if number % self._settings == 0:
                     self._solutions.append(solve(cell.mdp))
             except InputError as error:

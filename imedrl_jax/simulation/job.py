@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from imedrl_jax.errors import InputError, look_up
+from imedrl_jax.errors import look_up
 from imedrl_jax.simulation import lockstep, serial, snapshots
 from imedrl_jax.simulation.cells import Cells
+from imedrl_jax.simulation.group import Group
 from imedrl_jax.simulation.program import program_for, start_one
 from imedrl_jax.simulation.replication import Experiment, Replication
 from imedrl_jax.simulation.resources import devices_for, lay_out
@@ -56,14 +57,6 @@ def complete(result: Result, options: Options, rows: np.ndarray | None = None) -
     return result
 
 
-@dataclass
-class _Group:
-    rows: np.ndarray  # in the result
-    slots: np.ndarray  # in the program
-    experiment: Experiment
-    runs: Replication
-
-
 class _Job:
     """Groups of runs, which worker threads take to the horizon in short calls."""
 
@@ -89,11 +82,11 @@ class _Job:
         self._saves_served: list[float] = [0] * self._layout.workers
 
         empty = self._compile(shapes)
-        self._call_seconds = _CALL_SECONDS + 3 * self._advance(empty, 0)
+        self._call_seconds = _CALL_SECONDS + 3 * empty.advance(0)
         self._snapshots = origin.snapshots
         if (layout := snapshots.layout_of(empty.runs.carry)) != origin.snapshots.layout:
             self._snapshots = replace(snapshots.Snapshots.none(len(result.status)), layout=layout)
-        records = self._program.finish(empty.experiment, empty.runs).records
+        records = empty.result().records
         self._result = replace(
             result.with_records_like(records), origin=Origin(self._recipe, self._snapshots)
         )
@@ -104,9 +97,8 @@ class _Job:
         try:
             with ThreadPoolExecutor(self._layout.workers) as pool:
                 try:
-                    self._supervise(
-                        {pool.submit(self._work, i) for i in range(self._layout.workers)}
-                    )
+                    workers = range(self._layout.workers)
+                    self._supervise({pool.submit(self._work, worker) for worker in workers})
                 finally:
                     self._stopping.set()
         except KeyboardInterrupt:
@@ -117,21 +109,23 @@ class _Job:
             save(self._result)
         return self._result
 
-    def _compile(self, shapes: Replication) -> _Group:
+    def _compile(self, shapes: Replication) -> Group:
         """An empty group. Its small programs compile in a second thread, beside the driver."""
         nobody, width = np.zeros(0, int), len(self._devices) * self._layout.width
         experiment = self._experiment_for(np.zeros(width, int))
 
-        def small_programs() -> _Group:
+        def small_programs() -> Group:
             with jax.enable_x64(self._recipe.x64):
                 group = self._start(nobody)
-                self._program.finish(group.experiment, group.runs)
+                group.result()
                 return group
 
         with ThreadPoolExecutor(1) as pool:
             started = pool.submit(small_programs)
             blank = jax.tree.map(lambda x: snapshots.zeros((width, *x.shape), x.dtype), shapes)
-            self._advance(_Group(nobody, nobody, experiment, self._program.place_runs(blank)), 0)
+            Group(
+                self._program, experiment, self._program.place_runs(blank), nobody, nobody
+            ).advance(0)
             return started.result()
 
     def _supervise(self, pending: set[Any]) -> None:
@@ -163,14 +157,14 @@ class _Job:
                 if self._stopping.is_set():
                     break
                 group, span = self._start(rows), self._opening_span
-                now = self._restore(group)
+                now = group.restore(self._result, self._snapshots)
                 self._steps_done[worker] += len(rows) * now
                 while now < self._horizon and not self._stopping.is_set():
                     if (asked := self._saves_asked) > self._saves_served[worker]:
                         self._collect(group)
                         self._saves_served[worker] = asked
                     stop = min(now + span, self._horizon)
-                    growth = min(_MAX_GROWTH, self._call_seconds / self._advance(group, stop))
+                    growth = min(_MAX_GROWTH, self._call_seconds / group.advance(stop))
                     span = max(1, min(self._horizon, round(span * growth)))
                     if now == 0:  # the first steps are the slowest
                         self._opening_span = span
@@ -179,8 +173,8 @@ class _Job:
                 self._collect(group)
         self._saves_served[worker] = np.inf
 
-    def _start(self, rows: np.ndarray) -> _Group:
-        """The runs are dealt to the devices in turn. The other slots stay at time 0."""
+    def _start(self, rows: np.ndarray) -> Group:
+        """The runs are dealt to the devices in turn."""
         shares, width = len(self._devices), self._layout.width
         slots = np.arange(len(rows)) % shares * width + np.arange(len(rows)) // shares
         filled = np.full(shares * width, rows[0] if len(rows) else 0)
@@ -188,49 +182,22 @@ class _Job:
         cells, seeds = np.divmod(filled, self._recipe.seeds)
         experiment = self._experiment_for(cells)
         runs = self._program.start(experiment, self._recipe.key, seeds.astype(np.uint32))
-        return _Group(rows, slots, experiment, runs)
+        return Group(self._program, experiment, runs, rows, slots)
 
     def _experiment_for(self, cells: np.ndarray) -> Experiment:
         if self._per_run:
             return self._program.place_experiment(self._cells.experiment_of_each(cells))
         return self._program.place_experiment(self._cells.experiment(int(cells[0])))
 
-    def _restore(self, group: _Group) -> int:
-        """Put back the runs that have snapshots, and return the earliest time in the group."""
-        saved = np.array([self._snapshots.runs[row] is not None for row in group.rows])
-        if not saved.any():
-            return 0
-        rows, slots, result = group.rows[saved], group.slots[saved], self._result
-        carry = snapshots.unpack(group.runs.carry, slots, self._snapshots.take(rows).runs)
-
-        def with_past(fresh: Any, past: np.ndarray) -> np.ndarray:
-            fresh = np.array(fresh)
-            fresh[slots, : len(result.times)] = past[rows]
-            return fresh
-
-        past = result.regret, result.reward_regret, result.records
-        runs = replace(
-            carry,
-            recorded=np.searchsorted(result.times, carry.time, "right").astype(np.int32),
-            history=jax.tree.map(with_past, group.runs.history, past),
+    def _collect(self, group: Group) -> None:
+        """Store the group's runs, but none that is being repeated and has yet to catch up."""
+        found = group.result().recorded_at(self._result.times)
+        ahead = found.counts.sum((1, 2)) >= self._result.counts[group.rows].sum((1, 2))
+        rows, keep = group.rows[ahead], self._options.resumable and self._layout.keeps_snapshots
+        packed = (
+            snapshots.pack(group.runs.carry, group.slots[ahead]) if keep else [None] * len(rows)
         )
-        group.runs = self._program.place_runs(runs)
-        return int(carry.time[group.slots].min())
-
-    def _advance(self, group: _Group, stop: int) -> float:
-        """Take the group to `stop`, and return the seconds that took."""
-        began, stops = time.perf_counter(), np.zeros(group.runs.time.shape, np.int32)
-        stops[group.slots] = stop
-        group.runs = self._program.advance(group.experiment, group.runs, stops)
-        if np.asarray(group.runs.misplayed).any():
-            raise InputError(Status.UNAVAILABLE_ACTION.advice)
-        return time.perf_counter() - began
-
-    def _collect(self, group: _Group) -> None:
-        found = jax.device_get(self._program.finish(group.experiment, group.runs))
-        keep = self._options.resumable and self._layout.keeps_snapshots
-        packed = snapshots.pack(group.runs.carry, group.slots) if keep else [None] * len(group.rows)
         with self._lock:
-            self._result.store(group.rows, found.take(group.slots).recorded_at(self._result.times))
-            for row, snapshot in zip(group.rows.tolist(), packed, strict=True):
+            self._result.store(rows, found.take(ahead))
+            for row, snapshot in zip(rows.tolist(), packed, strict=True):
                 self._snapshots.runs[row] = snapshot

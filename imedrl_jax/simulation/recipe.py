@@ -45,12 +45,18 @@ class Recipe:
     def cell(self, number: int) -> "Recipe":
         """The recipe of one cell."""
         which, mixture, *settings = np.unravel_index(number, self.shape)
-        mdp, agent = self.mdp, self.agent
+        mdp, grid = self.mdp, zip(self.parameters.items(), settings, strict=True)
         if mdp.initial.ndim > 1:
             mdp = jax.tree.map(lambda table: table[which], mdp)
-        for (name, values), setting in zip(self.parameters.items(), settings, strict=True):
-            agent = with_parameter(agent, name, values[setting])
         if self.epsilon is not None:
             with jax.enable_x64(self.x64):
                 mdp = mix(mdp, self.epsilon[mixture])
-        return replace(self, mdp=mdp, agent=agent, epsilon=None, parameters={})
+        parameters = {name: values[setting : setting + 1] for (name, values), setting in grid}
+        return replace(self, mdp=mdp, epsilon=None, parameters=parameters)
+
+    def first_agent(self) -> Any:
+        """The agent of the first cell, with its parameters."""
+        agent = self.agent
+        for name, values in self.parameters.items():
+            agent = with_parameter(agent, name, values[0])
+        return agent
