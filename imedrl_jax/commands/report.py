@@ -71,6 +71,17 @@ class Report:
         except (TypeError, ValueError):
             raise InputError(f"{path} is damaged: delete it.") from None
 
+    @contextmanager
+    def resumable(self) -> Iterator[None]:
+        """On Ctrl-C, say how to go on."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            print(
+                f"To go on, repeat the command with --out {self.folder} --resume", file=sys.stderr
+            )
+            raise
+
     def announce(self, what: str, table: str = "text") -> None:
         """A table that is meant for a file has the standard output to itself."""
         print(f"{what} are in {self.folder}", file=sys.stdout if table == "text" else sys.stderr)

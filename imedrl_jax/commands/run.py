@@ -45,7 +45,7 @@ def run(
         }
 
     for label, result in results.items():
-        with progress_bar(label, seeds * horizon) as progress:
+        with report.resumable(), progress_bar(label, seeds * horizon) as progress:
             save = functools.partial(report.add_runs, files[label])
             results[label] = complete(result, Options(progress=progress, save=save))
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+from contextlib import nullcontext
 
 import jax
 import numpy as np
@@ -60,7 +61,7 @@ def sweep(
         found = continued(settings.out / _RUNS, found)
 
     steps = sum(len(runs.status) for runs in found.runs.values()) * settings.horizon
-    with progress_bar("sweep", steps) as progress:
+    with report.resumable() if report else nullcontext(), progress_bar("sweep", steps) as progress:
         save = functools.partial(report.add_runs, _RUNS) if report else None
         found = complete_sweep(found, Options(progress=progress, save=save))
     if report:
