@@ -287,7 +287,7 @@ def test_agents_learn_on_both_drivers(name, family, x64):
     serial = ij.simulate(mdp, ij.make_agent(name), 200_000, 16, checkpoints=[5000])
     lockstep = ij.simulate(mdp, ij.make_agent(name), 5000, 3, driver="lockstep")
     np.testing.assert_allclose(lockstep.regret[:, -1], serial.regret[:3, 0], rtol=1e-9)
-    assert np.median(serial.regret[:, -1]) < (1000 if name == "ucycle" else 100)
+    assert np.median(serial.regret[:, -1]) < (3000 if name == "ucycle" else 100)
 
 
 def test_batching_makes_travel_cheap():

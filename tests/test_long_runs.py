@@ -16,7 +16,8 @@ def case(row):
         if row["env"] == "river-swim-6" and row["agent"] != "imed-rl-2022"
         else [pytest.mark.slow]
     )
-    if row["agent"] in ("imed-rl-2022", "psrl", "ucrl3"):  # undamped sweeps need not settle
+    # Undamped sweeps need not settle, and in a trap the estimated MDP all but falls apart.
+    if row["agent"] in ("imed-rl-2022", "psrl", "ucrl3") or row["env"].startswith("trap"):
         marks.append(pytest.mark.filterwarnings("ignore:.*planner reached its limit"))
     return pytest.param(row, id=f"{row['env']}-{row['agent']}-{row['source']}", marks=marks)
 
