@@ -95,6 +95,8 @@ def test_grids_as_people_save_them(text):
 def test_a_fault_in_a_grid_names_its_line():
     with pytest.raises(ij.InputError, match=r"maze\.txt: Line 3 .*'X'"):
         load("Title\n\nS.X\n..G", "maze.txt")
+    with pytest.raises(ij.InputError, match=r"Line 1 .*'X'"):
+        load("XX.\nS.G", "maze.txt")
 
 
 def test_limits(monkeypatch):

@@ -137,16 +137,13 @@ class UCycle(_CycleAgent):
 
     def _pick(self, state: CycleState) -> tuple[Int[Array, " S"], Int[Array, ""]]:
         next_state, visits, means = state.known["next_states"], state.visits, state.means
-        L = (
-            jnp.log(next_state.size / self.delta)
-            + jnp.log(state.time.astype(float)) * self.exponent
-        )
+        log_time = jnp.log(state.time.astype(float))
+        L = jnp.log(next_state.size / self.delta) + log_time * self.exponent
         bonus = state.known["reward_family"].radius(means, L / jnp.maximum(visits, 1))
         rewards = means + bonus * self.reward_radius
         if not _is_bounded(state):  # then no mean is too good for an edge that was never seen
-            rewards = jnp.where(
-                ((visits == 0) & (next_state.ravel() != NONE)).any(), visits == 0, rewards
-            )
+            unseen = (visits == 0) & (next_state.ravel() != NONE)
+            rewards = jnp.where(unseen.any(), unseen, rewards)
         actions = best_cycle(next_state, rewards.reshape(next_state.shape)).actions
         counts = visits[self._parameter(state, jnp.arange(len(actions)), actions)]
         return actions, jnp.maximum(jnp.where(actions != NONE, counts, _MANY).min(), 1)
@@ -189,9 +186,12 @@ class IMEDCycles(_CycleAgent):
         least = -greatest_row(-visits.T)
         return jnp.where(least > 0, K + jnp.log(least.astype(float)), -jnp.inf)
 
+    def _arms(self, state: CycleState) -> Int[Array, "cycles L"]:
+        return state.known["cycles" if self.structure == "edges" else "loops"]
+
     def _by_cycle(self, state: CycleState) -> tuple[Array, Array, Array]:
         """The visits and the mean of each slot of each cycle, and whether it is an edge."""
-        cycles, A = state.known[self.knows[-1]], state.known["next_states"].shape[1]
+        cycles, A = self._arms(state), state.known["next_states"].shape[1]
         parameters, real = self._parameter(state, cycles // A, cycles % A), cycles != NONE
         return jnp.where(real, state.visits[parameters], _MANY), state.means[parameters], real
 
@@ -199,10 +199,7 @@ class IMEDCycles(_CycleAgent):
         indexes, least = self.indexes(state), -greatest_row(-self._by_cycle(state)[0].T)
         tied = indexes <= extremes(indexes)[0] + tie_tolerance(indexes.dtype)
         chosen = position_of_least(jnp.where(tied, least.astype(float), jnp.inf))
-        edges, (S, A) = (
-            get(state.known[self.knows[-1]], (chosen,)),
-            state.known["next_states"].shape,
-        )
+        edges, (S, A) = get(self._arms(state), (chosen,)), state.known["next_states"].shape
         own = (edges // A)[:, None] == jnp.arange(S)[None]
         laps = jnp.ceil(jnp.sqrt(jnp.maximum(get(least, (chosen,)), 1.0)))
         return greatest_row(jnp.where(own, (edges % A)[:, None], NONE)), laps.astype(jnp.int32)

@@ -80,20 +80,19 @@ def deterministic_lower_bound(
     means = edge_means(table, mean, laws, by_state=structure == "states")
     if tie_tolerance is not None and not 0 <= tie_tolerance < np.inf:
         raise InputError(f"tie_tolerance must be at least 0, not {tie_tolerance}.")
-    method, solver = _pick_method(table, structure == "states")
+    method, longest, solver = _pick_method(table, structure == "states")
+    # Rounding adds up along a cycle or, if Karp's recursion is not in 64 bits, along a path.
+    rounding = 4 * eps * (longest if is_concrete(means, laws) else len(table))
 
     def on_host(laws: Family, means: Any, gaps: Any) -> tuple[np.ndarray, ...]:
         dtype, means, gaps = means.dtype, np.asarray(means, float), np.asarray(gaps, float)
-        noise = 4 * eps * len(table) * np.abs(means).max((-2, -1), keepdims=True)
+        noise = np.abs(means).max((-2, -1), keepdims=True) * max(rounding, 1e-15 * len(table))
         gaps = np.where(gaps > np.maximum(noise, tie_tolerance or 0), gaps, 0)
         laws = jax.tree.map(float, laws)
         flat = (x.reshape(-1, table.size) for x in (means, gaps))
         lower, upper, rates = solver(laws, *flat)
-        batch = means.shape[:-2]
-        return tuple(
-            x.astype(dtype)
-            for x in (lower.reshape(batch), upper.reshape(batch), rates.reshape(means.shape))
-        )
+        ends = (end.reshape(means.shape[:-2]).astype(dtype) for end in (lower, upper))
+        return *ends, rates.reshape(means.shape).astype(dtype)
 
     if is_concrete(means, laws):
         with jax.ensure_compile_time_eval(), jax.enable_x64(True):
@@ -134,15 +133,18 @@ def _read_arguments(
     return table, mdp.rewards.mean if mean is None else mean, laws
 
 
-def _pick_method(table: np.ndarray, by_state: bool) -> tuple[str, Callable[..., Any]]:
-    """Its name, and a solver from (family, means [n, S·A], gaps [n, S·A]) to ends and rates."""
+def _pick_method(table: np.ndarray, by_state: bool) -> tuple[str, int, Callable[..., Any]]:
+    """Its name, the longest cycle that it can meet, and a solver.
+
+    A solver takes the family, means [n, S·A] and gaps [n, S·A], and returns both ends and rates.
+    """
     if by_state and (loops := graph.loops_of(table)) is not None:
-        return "Corollary 2", functools.partial(_cycle_by_cycle, loops)
+        return "Corollary 2", 1, functools.partial(_cycle_by_cycle, loops)
     # A graph whose cycles are edge-disjoint has this many, and their lengths add up to its edges.
     fewest = int((table != graph.NONE).sum()) - len(table) + 1
     cycles = None if by_state else graph.cycles_of(table, fewest)
     if cycles is not None and np.count_nonzero(cycles != graph.NONE) == fewest + len(table) - 1:
-        return "Theorem 2", functools.partial(_cycle_by_cycle, cycles)
+        return "Theorem 2", cycles.shape[1], functools.partial(_cycle_by_cycle, cycles)
 
     def general(family: Family, means: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, ...]:
         found = [
@@ -150,7 +152,7 @@ def _pick_method(table: np.ndarray, by_state: bool) -> tuple[str, Callable[..., 
         ]
         return tuple(map(np.array, zip(*found, strict=True)))
 
-    return "Theorem 1", general
+    return "Theorem 1", len(table), general
 
 
 def _cycle_by_cycle(

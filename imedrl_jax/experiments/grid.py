@@ -123,17 +123,13 @@ class Sweep:
         """An array with a first axis of an agent's cells, on all the axes but "agent"."""
         own = self._own_axes(self._origin(agent).recipe)
         sizes = {name: len(values) for name, values in list(self.axes.items())[1:]}
-        shaped = by_cell.reshape(
-            [n if x in own else 1 for x, n in sizes.items()] + [*by_cell.shape[1:]]
-        )
-        return np.broadcast_to(shaped, (*sizes.values(), *by_cell.shape[1:]))
+        shape, rest = [n if x in own else 1 for x, n in sizes.items()], by_cell.shape[1:]
+        return np.broadcast_to(by_cell.reshape((*shape, *rest)), (*sizes.values(), *rest))
 
     def _stack(self, name: str, part: Any = ...) -> np.ndarray:
         def of(agent: str) -> np.ndarray:
-            rows = getattr(self.runs[agent], name)[part]
-            return self._spread(
-                agent, rows.reshape(-1, self._origin(agent).recipe.seeds, *rows.shape[1:])
-            )
+            rows, seeds = getattr(self.runs[agent], name)[part], self._origin(agent).recipe.seeds
+            return self._spread(agent, rows.reshape(-1, seeds, *rows.shape[1:]))
 
         return np.stack([of(agent) for agent in self.runs])
 

@@ -45,10 +45,8 @@ def load_mdp(
         reward_range: By default the file's, else (0, 1) if that holds the rewards, else their own.
         initial: The first state or its distribution. By default the file's, else state 0.
     """
-    path, options = (
-        Path(path),
-        {"rewards": rewards, "reward_range": reward_range, "initial": initial},
-    )
+    path = Path(path)
+    options = {"rewards": rewards, "reward_range": reward_range, "initial": initial}
     if path.suffix.lower() == ".npz" or zipfile.is_zipfile(path):
         with reading(path, "an archive of an MDP", FORMAT_VERSION) as archive:
             return _read_archive(path, archive, **options)
@@ -93,10 +91,8 @@ def _read_archive(path: Path, archive: Any, rewards: str, reward_range: Any, ini
         tables |= {"rewards": law} if rewards == "constant" else {"R": law.mean, "rewards": rewards}
     elif {"P", "R"} <= set(tables):
         P, R = tables["P"], tables["R"]
-        tables = {
-            "rewards": rewards,
-            "reward_range": range_for(R[P > 0] if R.shape == P.shape else R),
-        } | tables
+        bounds = range_for(R[P > 0] if R.shape == P.shape else R)
+        tables = {"rewards": rewards, "reward_range": bounds} | tables
     else:
         raise InputError(
             f"{path} must hold arrays named P [S, A, S] and R [S, A], but has "
@@ -136,6 +132,8 @@ def _read_grid(lines: list[str], rewards: str, reward_range: Any, initial: Any) 
             "nor a grid drawn with #, ., S and G."
         )
     first = drawn.index(True)
+    if first and len(rows[first - 1]) == len(rows[first]) and re.search("[#.]", rows[first - 1]):
+        first -= 1  # more likely a mistyped row than a title
     mdp = grid([""] * first + rows[first:])
     if (rewards, reward_range) == ("constant", None) and initial is None:
         return mdp

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,13 +20,15 @@ _prepare = jax.jit(Experiment.of, static_argnames="record")
 
 
 class Cells:
-    def __init__(self, recipe: Recipe, times: np.ndarray) -> None:
+    def __init__(self, recipe: Recipe, times: np.ndarray, place: Callable[[Experiment], Experiment]) -> None:
         """Check and solve every cell, so that none can fail after hours of work on the others."""
         self._recipe, self._times = recipe, padded_times(times)
+        self._place = place
         self._solutions: list[Solution] = []
         self._agents: list[Any] = []
         self._settings = math.prod(recipe.shape[2:])  # of the agent's parameters, for each MDP
         self.count = math.prod(recipe.shape)
+        self.placed_experiment = functools.lru_cache(2)(lambda x: place(self.experiment(x)))
         self.experiment = functools.lru_cache(2)(self._experiment)
         for number in range(self.count):
             cell = recipe.cell(number)
@@ -52,4 +55,4 @@ class Cells:
         """With a first axis that holds the experiment of each of the cells `numbers`."""
         distinct, places = np.unique(numbers, return_inverse=True)
         experiments = [self.experiment(number) for number in distinct.tolist()]
-        return jax.tree.map(lambda *tables: np.stack(tables)[places], *experiments)
+        return self._place(jax.tree.map(lambda *tables: np.stack(tables)[places], *experiments))

@@ -67,9 +67,9 @@ class _Job:
         default = "serial" if self._devices[0].platform == "cpu" else "lockstep"
         driver = look_up(options.driver or default, _DRIVERS, "driver")
         self._together = driver is lockstep.advance
-        self._cells = Cells(self._recipe, np.asarray(result.times))
-        self._per_run = self._together and self._cells.count > 1
+        self._per_run = self._together and self._recipe.runs > self._recipe.seeds
         self._program = program_for(driver, self._devices, self._per_run)
+        self._cells = Cells(self._recipe, np.asarray(result.times), self._program.place_experiment)
         first = self._cells.experiment(0)
         shapes = start_one.eval_shape(first, self._recipe.key)
         self._layout = lay_out(
@@ -81,15 +81,16 @@ class _Job:
         self._saves_asked = 0
         self._saves_served: list[float] = [0] * self._layout.workers
 
-        empty = self._compile(shapes)
-        self._call_seconds = _CALL_SECONDS + 3 * empty.advance(0)
+        leaves, structure = jax.tree.flatten(first)
+        kind = structure, self._layout.width, *((x.shape, x.dtype) for x in leaves)
+        if kind not in self._program.overheads:
+            self._program.overheads[kind] = self._compile(shapes).advance(0)
+        self._call_seconds = _CALL_SECONDS + 3 * self._program.overheads[kind]
         self._snapshots = origin.snapshots
-        if (layout := snapshots.layout_of(empty.runs.carry)) != origin.snapshots.layout:
+        if (layout := snapshots.layout_of(shapes.carry)) != origin.snapshots.layout:
             self._snapshots = replace(snapshots.Snapshots.none(len(result.status)), layout=layout)
-        records = empty.result().records
-        self._result = replace(
-            result.with_records_like(records), origin=Origin(self._recipe, self._snapshots)
-        )
+        result = result.with_records_like(shapes.history[2], axes=1)
+        self._result = replace(result, origin=Origin(self._recipe, self._snapshots))
         self._steps_before = (len(result.status) - len(rows)) * self._horizon
 
     def run(self) -> Result:
@@ -186,8 +187,8 @@ class _Job:
 
     def _experiment_for(self, cells: np.ndarray) -> Experiment:
         if self._per_run:
-            return self._program.place_experiment(self._cells.experiment_of_each(cells))
-        return self._program.place_experiment(self._cells.experiment(int(cells[0])))
+            return self._cells.experiment_of_each(cells)
+        return self._cells.placed_experiment(int(cells[0]))
 
     def _collect(self, group: Group) -> None:
         """Store the group's runs, but none that is being repeated and has yet to catch up."""

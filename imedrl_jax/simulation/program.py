@@ -50,6 +50,8 @@ class Program:
         self.start = compiled(start, own, shared, split, **brief)
         self.advance = compiled(advance, own, split, split, donate_argnums=1)
         self.finish = compiled(finish, own, split, **brief)
+        self.overheads: dict[Any, float] = {}
+        """The seconds that a call costs in itself, for each kind of input that is compiled."""
         self._places = [
             NamedSharding(mesh, x) if len(devices) > 1 else devices[0] for x in (own, split)
         ]

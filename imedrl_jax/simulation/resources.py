@@ -92,7 +92,8 @@ def lay_out(
     # The width depends on neither seeds nor horizon, so that one program serves them all.
     width = max(1, min(_MAX_WIDTH, _GROUP_BYTES // (state + history), fitting))
     workers = max(1, min(cores() // shares, -(-runs // shares), fitting // width))
-    group = max(1, min(width, runs // (workers * shares * _GROUPS_PER_WORKER)))
+    groups = workers * _GROUPS_PER_WORKER if workers > 1 else 1
+    group = max(1, min(width, runs // (groups * shares)))
     return Layout(workers, width, group * shares, keeps_snapshots)
 
 

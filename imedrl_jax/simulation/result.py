@@ -142,11 +142,11 @@ class Result:
         parts = {name: jax.tree.map(lambda x: x[first], getattr(self, name)) for name in _OVER_TIME}
         return replace(self, times=times, **parts)
 
-    def with_records_like(self, records: dict[str, Any]) -> "Result":
-        """With room for records like these, unless it has them already."""
+    def with_records_like(self, records: dict[str, Any], axes: int = 2) -> "Result":
+        """With room for records like these, after their first `axes`, unless it has them."""
 
-        def kinds(tables: dict[str, Any]) -> dict[str, Any]:
-            return {name: (x.shape[2:], x.dtype) for name, x in tables.items()}
+        def kinds(tables: dict[str, Any], axes: int = axes) -> dict[str, Any]:
+            return {name: (x.shape[axes:], x.dtype) for name, x in tables.items()}
 
         if not self.records:
             empty = {
@@ -154,6 +154,6 @@ class Result:
                 for n, (shape, t) in kinds(records).items()
             }
             return replace(self, records=empty)
-        if kinds(self.records) != kinds(records):
+        if kinds(self.records, 2) != kinds(records):
             raise InputError(f"These runs record {', '.join(self.records)}: give the same record=.")
         return self

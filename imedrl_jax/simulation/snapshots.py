@@ -27,10 +27,9 @@ class Snapshots:
         return Snapshots(self.layout, [self.runs[row] for row in rows])
 
 
-def layout_of(carries: Any) -> int:
-    """For carries with a first axis of runs."""
-    leaves = jax.tree.leaves_with_path(carries)
-    names = [f"{jax.tree_util.keystr(path)} {x.dtype} {x.shape[1:]}" for path, x in leaves]
+def layout_of(carry: Any) -> int:
+    leaves = jax.tree.leaves_with_path(carry)
+    names = [f"{jax.tree_util.keystr(path)} {x.dtype} {x.shape}" for path, x in leaves]
     return zlib.crc32(",".join(names).encode())
 
 
