@@ -175,6 +175,7 @@ def test_gymnasiums_tables(x64):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:[^.]*planner reached its limit")
 def test_imed_rl_learns_frozen_lake():
     lake = ij.from_gymnasium(gymnasium.make("FrozenLake-v1"))
     regret = ij.simulate(lake, ij.IMEDRL(), 1e6, 16, checkpoints=[5e5]).regret

@@ -1,5 +1,7 @@
 """Extremes and sums that compile to short or vectorised code, and never to a library call."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,6 +55,15 @@ def totals(*arrays: Array) -> tuple[Array, ...]:
     zeros = tuple(np.zeros((), array.dtype) for array in arrays)
     axes = range(arrays[0].ndim)
     return tuple(lax.reduce(arrays, zeros, lambda x, y: tuple(map(lax.add, x, y)), axes))
+
+
+def mean(values: Float[Array, " n"]) -> Float[Array, ""]:
+    """`values.mean()` in eight lanes. A plain sum waits for each addition before the next."""
+    if not 8 < len(values) <= 256:  # longer sums would take too long to compile
+        return values.mean()
+    whole = len(values) // 8 * 8
+    lanes = functools.reduce(jnp.add, jnp.split(values[:whole], whole // 8))
+    return (lanes.sum() + values[whole:].sum()) / len(values)
 
 
 def compensated_add(total: Array, remainder: Array, term: Array) -> tuple[Array, Array]:

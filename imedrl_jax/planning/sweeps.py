@@ -20,7 +20,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from imedrl_jax.errors import InputError, is_concrete
 from imedrl_jax.kernels.indexing import put, select
 from imedrl_jax.kernels.products import sparse_product
-from imedrl_jax.kernels.reductions import extremes, greatest_row, larger, smaller
+from imedrl_jax.kernels.reductions import extremes, greatest_row, larger, mean, smaller
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.solution import Solution
 
@@ -93,7 +93,7 @@ class Plan:
             tolerance: States whose residual is within a quarter of it of the mean stay put.
             damping: The share of its residual by which a state moves.
         """
-        gain = self.gain + self.residuals.mean()
+        gain = self.gain + mean(self.residuals)
         excess = self.residuals - (gain - self.gain)
         threshold = jnp.where(self.sweeps < _SELECTIVE_SWEEPS, 0.25 * tolerance, 0)
         step = jnp.where(jnp.abs(excess) > threshold, damping * excess, 0)

@@ -20,7 +20,9 @@ _prepare = jax.jit(Experiment.of, static_argnames="record")
 
 
 class Cells:
-    def __init__(self, recipe: Recipe, times: np.ndarray, place: Callable[[Experiment], Experiment]) -> None:
+    def __init__(
+        self, recipe: Recipe, times: np.ndarray, place: Callable[[Experiment], Experiment]
+    ) -> None:
         """Check and solve every cell, so that none can fail after hours of work on the others."""
         self._recipe, self._times = recipe, padded_times(times)
         self._place = place

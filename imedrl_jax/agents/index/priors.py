@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from imedrl_jax.agents.parameters import number
 from imedrl_jax.kernels.indexing import ALL, get
 from imedrl_jax.kernels.products import sparse_product
-from imedrl_jax.kernels.reductions import extremes, maxima_of_rows, position_of_least
+from imedrl_jax.kernels.reductions import extremes, maxima_of_rows, mean, position_of_least
 from imedrl_jax.planning.sweeps import Plan
 
 _LEAST_WEIGHT = 1e-12
@@ -52,7 +52,7 @@ class UniformPrior:
 
     def expectation(self, plan: Plan, move: Float[Array, " S"]) -> Float[Array, "#A #S"]:
         """How far the pseudo next state's mean bias moves when the bias moves by `move`."""
-        return move.mean()[None, None]
+        return mean(move)[None, None]
 
     def best_bias(self, plan: Plan, s: Array) -> Float[Array, " #A"]:
         """B for each action of `s`: the most that its reward plus next bias can be."""
