@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 import imedrl_jax as ij
-from benchmarks.timing import CORES, on_cores, print_table, seconds, warm_seconds
+from benchmarks.timing import on_cores, print_table, seconds, warm_seconds
 
 
 def plain_constant(P: np.ndarray, R: np.ndarray) -> float:
@@ -68,9 +68,8 @@ def _deterministic(states: int, actions: int, family: str) -> list[Any]:
 
 def bounds() -> None:
     header = "S × A", "NumPy and SciPy", "Ours", "Ratio", "Median difference"
-    for count in sorted({1, len(CORES)}):
-        rows = (on_cores(count, _ergodic, actions) for actions in (2, 4))
-        print_table(f"1,024 ergodic bounds on {count} cores, seconds", header, rows)
+    rows = (on_cores(1, _ergodic, actions) for actions in (2, 4))
+    print_table("1,024 ergodic bounds on one core, seconds", header, rows)
     sizes = (10, 3, "bernoulli"), (100, 4, "gaussian"), (100, 4, "bernoulli"), (200, 2, "poisson")
     print_table(
         "Theorem 1 on three random graphs, one core, seconds",
