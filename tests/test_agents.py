@@ -1,6 +1,6 @@
 """What every agent promises."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import jax
 import numpy as np
@@ -118,6 +118,14 @@ def test_reward_ranges_that_an_agent_cannot_handle(name):
     if agent.plans_rarely:
         with pytest.raises(ij.InputError, match="finite reward_range"):
             agent.check(replace(task, reward_range=(-np.inf, 0)))
+
+
+def test_jit_can_tell_all_agents_and_reward_laws_apart():
+    """Equal structures would let it run the program of one for another."""
+    laws = [getattr(ij.rewards, name) for name in ij.rewards.__all__ if name != "RewardLaw"]
+    trees = [law(**{x.name: 0.5 for x in fields(law)}) for law in laws]
+    structures = [jax.tree.structure(x) for x in [*trees, *map(ij.make_agent, AGENTS)]]
+    assert [structures.count(x) for x in structures] == [1] * len(structures)
 
 
 def test_agents_as_people_type_them():

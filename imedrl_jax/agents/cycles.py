@@ -26,6 +26,7 @@ from imedrl_jax.kernels.reductions import (
     position_of_least,
 )
 from imedrl_jax.mdp import Task, Transition
+from imedrl_jax.pytrees import register_variant
 
 _MANY = 2**31 - 1
 
@@ -118,7 +119,7 @@ def _is_bounded(state: CycleState) -> bool:
     return math.isfinite(state.reward_range[1] - state.reward_range[0])
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class UCycle(_CycleAgent):
     """For deterministic MDPs: go round the cycle of greatest optimistic mean, after Ortner (2010).
@@ -149,7 +150,7 @@ class UCycle(_CycleAgent):
         return actions, jnp.maximum(jnp.where(actions != NONE, counts, _MANY).min(), 1)
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class IMEDCycles(_CycleAgent):
     """For deterministic MDPs: IMED with cycles as its arms, which it plays in batches.

@@ -13,6 +13,7 @@ from imedrl_jax.agents.parameters import number
 from imedrl_jax.kernels.indexing import get, put
 from imedrl_jax.kernels.reductions import compensated_add, greatest, position_of_least
 from imedrl_jax.mdp import Task, Transition
+from imedrl_jax.pytrees import register_variant
 from imedrl_jax.sampling import quick_bits, to_uniform
 
 
@@ -28,7 +29,7 @@ class QLearningState:
     reward_scale: float = field(metadata={"static": True})
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class QLearning(ReactiveAgent[QLearningState]):
     """Play greedily for a discounted Q that starts at its upper bound.

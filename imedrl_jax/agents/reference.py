@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike
 
 from imedrl_jax.agents.base import ReactiveAgent
 from imedrl_jax.agents.knowledge import facts_for
 from imedrl_jax.kernels.indexing import get
 from imedrl_jax.mdp import Task, Transition
+from imedrl_jax.pytrees import register_variant
 from imedrl_jax.sampling import draw, quick_bits, to_thresholds
 
 
@@ -23,7 +23,7 @@ class _Stationary(ReactiveAgent[Array]):
         return state
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Random(_Stationary):
     """Play an available action uniformly at random."""
@@ -35,7 +35,7 @@ class Random(_Stationary):
         return draw(state, (s,), quick_bits(key))
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Oracle(_Stationary):
     """Play an optimal policy, which it is told."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from jax.tree_util import register_dataclass
 
 from imedrl_jax import rewards
 from imedrl_jax.errors import InputError, is_concrete, look_up
 from imedrl_jax.kernels.backend import backend_of
+from imedrl_jax.pytrees import register_variant
 
 
 class Family(ABC):
@@ -43,7 +43,7 @@ def _log_ratio(mean: Any, lift: Any) -> Any:
     return mean * xp.log1p(ratio)
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True)
 class Bernoulli(Family):
     domain: ClassVar[tuple[float, float]] = 0.0, 1.0
@@ -65,7 +65,7 @@ class Bernoulli(Family):
         return (level / 2) ** 0.5
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True)
 class Gaussian(Family):
     domain: ClassVar[tuple[float, float]] = -math.inf, math.inf
@@ -84,7 +84,7 @@ class Gaussian(Family):
         return self.sigma * (2 * level) ** 0.5
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True)
 class Poisson(Family):
     domain: ClassVar[tuple[float, float]] = 0.0, math.inf
@@ -103,7 +103,7 @@ class Poisson(Family):
         return (2 * mean * level) ** 0.5 + 2 * level
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True)
 class Exponential(Family):
     domain: ClassVar[tuple[float, float]] = 0.0, math.inf

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.tree_util import register_dataclass
 
 from imedrl_jax import rewards
 from imedrl_jax.agents import AGENTS, make_agent
@@ -16,10 +15,11 @@ from imedrl_jax.agents.parameters import parameters_of
 from imedrl_jax.errors import InputError
 from imedrl_jax.io.archive import prefixed, under
 from imedrl_jax.mdp import MDP
+from imedrl_jax.pytrees import register_variant
 from imedrl_jax.simulation.recipe import Recipe
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class OwnLaw(rewards.Constant):
     """What a file keeps of a user's reward law: its means."""

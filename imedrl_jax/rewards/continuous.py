@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import ndtr, ndtri
 from jax.scipy.stats import norm
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float
 
 from imedrl_jax import dirichlet
 from imedrl_jax.kernels.indexing import Index, get
+from imedrl_jax.pytrees import register_variant
 from imedrl_jax.rewards.base import Atoms, Fault, RewardLaw, Table, is_finite
 from imedrl_jax.sampling import Noise, to_key, to_uniform
 
@@ -33,7 +33,7 @@ def _beta_logits(alpha: Table, beta: Table) -> Atoms:
     return logits, jax.nn.softmax(density) * jnp.cosh(nodes)
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class TruncatedNormal(RewardLaw):
     """A normal(loc, scale) conditioned on [low, high]. With a scale of 0, always `loc`."""
@@ -101,7 +101,7 @@ class TruncatedNormal(RewardLaw):
         )
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Beta(RewardLaw):
     """Beta(alpha, beta), on [0, 1]."""
@@ -128,7 +128,7 @@ class Beta(RewardLaw):
         yield ~valid, "alpha and beta must be positive and finite"
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class BoundMinusExponential(RewardLaw):
     """`bound` minus an exponential variable of mean `scale`: unbounded below."""
@@ -154,7 +154,7 @@ class BoundMinusExponential(RewardLaw):
         yield ~is_finite(self.scale) | (self.scale < 0), "the scale must be finite, not negative"
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Normal(RewardLaw):
     """A normal of mean `loc` and standard deviation `scale`: unbounded both ways."""
@@ -178,7 +178,7 @@ class Normal(RewardLaw):
         yield self.scale < 0, "the scale must not be negative"
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Exponential(RewardLaw):
     """An exponential variable of mean `scale`: unbounded above."""

@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float
 
 from imedrl_jax.kernels.indexing import Index, get
+from imedrl_jax.pytrees import register_variant
 from imedrl_jax.rewards.base import Atoms, Fault, RewardLaw, Table
 from imedrl_jax.sampling import Noise, draw, to_key, to_thresholds
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Constant(RewardLaw):
     """Always `value`."""
@@ -36,7 +36,7 @@ class Constant(RewardLaw):
         return self.value[..., None], jnp.ones_like(self.value)[..., None]
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Bernoulli(RewardLaw):
     """1 with the given probability, else 0."""
@@ -62,7 +62,7 @@ class Bernoulli(RewardLaw):
         yield (self.probability < 0) | (self.probability > 1), "a Bernoulli mean must be in [0, 1]"
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Finite(RewardLaw):
     """One of V values, each with its probability."""
@@ -94,7 +94,7 @@ class Finite(RewardLaw):
         yield abs(self.probabilities.sum(-1) - 1) > 1e-5, "reward probabilities must sum to 1"
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class Poisson(RewardLaw):
     """A count of mean `rate`."""

@@ -70,6 +70,7 @@ def as_staged(agent: Any, task: Task) -> StagedAgent:
     return _Plain(
         arrays=[leaf if flag else None for leaf, flag in zip(leaves, is_array, strict=True)],
         structure=structure,
+        kind=type(agent),
         objects=tuple(
             None if flag else _Object(leaf) for leaf, flag in zip(leaves, is_array, strict=True)
         ),
@@ -90,6 +91,8 @@ class _Plain(StagedAgent[Any]):
 
     arrays: list[Any]
     structure: Any = field(metadata={"static": True})
+    kind: type = field(metadata={"static": True})
+    """See `register_variant`: `structure` alone may not tell two classes apart."""
     objects: tuple[_Object | None, ...] = field(metadata={"static": True})
 
     @property

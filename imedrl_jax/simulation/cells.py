@@ -16,7 +16,12 @@ from imedrl_jax.simulation.arguments import as_staged, padded_times
 from imedrl_jax.simulation.recipe import Recipe
 from imedrl_jax.simulation.replication import Experiment
 
-_prepare = jax.jit(Experiment.of, static_argnames="record")
+
+@functools.partial(jax.jit, static_argnames=("kind", "record"))
+def _prepare(*parts: Any, kind: type, record: Any) -> Experiment:
+    """`kind` keeps the programs of different classes of agent apart, as in `Experiment`."""
+    mdp, agent, task, solution, times = parts
+    return Experiment.of(mdp, agent, task, solution, times, record)
 
 
 class Cells:
@@ -51,7 +56,9 @@ class Cells:
         )
         agent, solution = self._agents[setting], self._solutions[which]
         task = task_for(agent, mdp, solution)
-        return _prepare(mdp, agent, task, solution, self._times, record=self._recipe.record)
+        return _prepare(
+            mdp, agent, task, solution, self._times, kind=type(agent), record=self._recipe.record
+        )
 
     def experiment_of_each(self, numbers: np.ndarray) -> Experiment:
         """With a first axis that holds the experiment of each of the cells `numbers`."""

@@ -44,10 +44,19 @@ def run(
     """
     mdp, times = as_mdp(mdp), recorded_times(horizon, checkpoints)
     agent, solution = as_staged(agent, mdp.task), solve(mdp)
-    return _run(mdp, agent, task_for(agent, mdp, solution), solution, as_key(key), times, record)
+    return _run(
+        mdp,
+        agent,
+        task_for(agent, mdp, solution),
+        solution,
+        as_key(key),
+        times,
+        record,
+        type(agent),
+    )
 
 
-@functools.partial(jax.jit, static_argnames="record")
+@functools.partial(jax.jit, static_argnames=("record", "kind"))
 def _run(
     mdp: MDP,
     agent: StagedAgent,
@@ -56,6 +65,7 @@ def _run(
     key: Array,
     times: Array,
     record: Recorder | None,
+    kind: type,  # keeps the programs of different classes apart, as in `Experiment`
 ) -> Result:
     experiment = Experiment.of(mdp, agent, task, solution, jnp.append(times, NEVER), record)
     runs = jax.tree.map(lambda x: x[None], experiment.start(key))

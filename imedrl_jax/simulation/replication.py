@@ -75,6 +75,8 @@ class Experiment:
     solved: Bool[Array, "*batch"]
     times: Int[Array, "*batch K"]
     """When to record, in increasing order. The last entries are padding, never reached."""
+    kind: type = field(metadata={"static": True})
+    """The agent's class, in case it is a user's that lacks `register_variant`."""
     recorder: Recorder | None = field(metadata={"static": True})
 
     @classmethod
@@ -90,6 +92,7 @@ class Experiment:
         return cls(
             rewards=mdp.rewards,
             initial=mdp.initial,
+            kind=type(agent),
             recorder=record,
             agent=agent,
             task=task,

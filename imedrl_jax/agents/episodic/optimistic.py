@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import lax
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike
 
 from imedrl_jax import kl_ball
@@ -15,6 +14,7 @@ from imedrl_jax.agents.parameters import number
 from imedrl_jax.kernels.reductions import larger, smaller
 from imedrl_jax.planning.extended import Iterate
 from imedrl_jax.planning.sweeps import DAMPING
+from imedrl_jax.pytrees import register_variant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class _Scalable(Optimistic):
     transition_radius: ArrayLike = number(1.0, "A multiplier on the radius for transitions.")
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class UCRL2(_Scalable):
     """Optimism in L1 balls, after Jaksch, Ortner and Auer (2010).
@@ -49,7 +49,7 @@ class UCRL2(_Scalable):
         return Model.of(rewards, ball.next_values, lax.rsqrt(t))
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class UCRL2B(_Scalable):
     """Optimism in empirical Bernstein intervals, after Fruit, Pirotta and Lazaric (2020).
@@ -74,7 +74,7 @@ class UCRL2B(_Scalable):
         return Model.of(seen.optimistic_rewards(reward_radius), box.next_values, tolerance)
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class KLUCRL(_Scalable):
     """Optimism in Kullback-Leibler balls, after Filippi, Cappé and Garivier (2010).

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike
 
 from imedrl_jax.agents.episodic.base import EpisodicAgent, EpisodicState, Model
@@ -14,9 +13,10 @@ from imedrl_jax.kernels.indexing import get
 from imedrl_jax.kernels.products import dot
 from imedrl_jax.kernels.reductions import larger
 from imedrl_jax.mdp import Transition
+from imedrl_jax.pytrees import register_variant
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class PSRL(EpisodicAgent):
     """Posterior sampling (Osband, Russo and Van Roy, 2013), with doubling episodes.
@@ -44,7 +44,7 @@ class PSRL(EpisodicAgent):
         return Model.of(rewards, lambda bias: dot(bias, laws), 1 / seen.time.astype(float), 1.0)
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class TSDE(PSRL):
     """Thompson sampling with dynamic episodes, after Ouyang, Gagrani, Nayyar and Jain (2017).

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float
 
 from imedrl_jax.agents.episodic.base import EpisodicState, Model
@@ -20,6 +19,7 @@ from imedrl_jax.kernels.products import dot
 from imedrl_jax.kernels.reductions import extremes, larger, smaller
 from imedrl_jax.kernels.rows import column_sums, descending, only_where, pour, ranks
 from imedrl_jax.planning.extended import Iterate
+from imedrl_jax.pytrees import register_variant
 
 _PEELING = 1.12  # η
 _LAZY_SWEEPS = 5
@@ -32,7 +32,7 @@ class Intervals(NamedTuple):
     upper: Float[Array, "S P"]
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class UCRL3(Optimistic):
     """Optimism in time-uniform intervals, after Bourel, Maillard and Talebi (2020).

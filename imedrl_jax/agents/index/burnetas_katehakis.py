@@ -16,6 +16,7 @@ from imedrl_jax.kernels.reductions import greatest
 from imedrl_jax.kl_ball import Search
 from imedrl_jax.mdp import Task
 from imedrl_jax.planning.extended import value_tolerance
+from imedrl_jax.pytrees import register_variant
 
 
 @register_dataclass
@@ -27,7 +28,7 @@ class BurnetasKatehakisState(IndexState):
     """For the actions in the contest."""
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class BurnetasKatehakis(IndexAgent[BurnetasKatehakisState]):
     """Play the greatest upper confidence index, after Burnetas and Katehakis (1997).

@@ -18,6 +18,7 @@ from imedrl_jax.agents.parameters import choice
 from imedrl_jax.kernels.indexing import ALL, Index, get, put, select
 from imedrl_jax.kernels.reductions import first, greatest, larger, smaller
 from imedrl_jax.mdp import Task, Transition
+from imedrl_jax.pytrees import register_variant
 
 _SKELETON_STEPS = np.exp(np.sqrt(np.arange(463))).clip(max=2**31 - 1).astype(np.int32)
 """Entry k is the greatest n with log² n ≤ k. One more visit raises log² n by less than 1."""
@@ -32,7 +33,7 @@ class IMEDRLState(IndexState):
     last_actions: Int[Array, "*batch S"]
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class IMEDRL(IndexAgent[IMEDRLState]):
     """Play an action of least index N·K + log N (Pesquerel and Maillard, 2022, Eq. 13).

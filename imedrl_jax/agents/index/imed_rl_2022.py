@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 import jax.numpy as jnp
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike
 
 from imedrl_jax.agents.base import require_bounds
@@ -14,9 +13,10 @@ from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.indexing import Index, get
 from imedrl_jax.kernels.reductions import extremes
 from imedrl_jax.mdp import Task
+from imedrl_jax.pytrees import register_variant
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class IMEDRL2022(IMEDRL):
     """IMED-RL as its authors' code computes it, for reproducing the paper's figures.

@@ -6,7 +6,6 @@ Rewards here are at most 0: the agent measures them from their upper bound.
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Float
 
 from imedrl_jax.agents.parameters import number
@@ -14,12 +13,13 @@ from imedrl_jax.kernels.indexing import ALL, get
 from imedrl_jax.kernels.products import sparse_product
 from imedrl_jax.kernels.reductions import extremes, maxima_of_rows, mean, position_of_least
 from imedrl_jax.planning.sweeps import Plan
+from imedrl_jax.pytrees import register_variant
 
 _LEAST_WEIGHT = 1e-12
 """Stands for a weight of 0, so that the estimates of an unplayed pair are defined."""
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class UniformPrior:
     """Each pair starts with one reward, and a next state spread evenly over all states.
@@ -66,7 +66,7 @@ class UniformPrior:
         return (counts + weight * self.successors(plan, s, a)) * (1 / (visits + weight)), None
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class OptimisticPrior(UniformPrior):
     """Each pair starts with one joint observation: a reward, and the state of greatest bias."""
@@ -83,7 +83,7 @@ class OptimisticPrior(UniformPrior):
         return counts * (1 / visits), self.successors(plan, s, a)
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class InformedPrior(UniformPrior):
     """A uniform prior on each pair's known support, at its known reward, or both."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike
 
 from imedrl_jax.agents.index.imed_rl import IMEDRL, IMEDRLState
@@ -15,10 +14,11 @@ from imedrl_jax.errors import InputError, is_concrete
 from imedrl_jax.kernels.indexing import ALL, get
 from imedrl_jax.kernels.reductions import first, larger
 from imedrl_jax.mdp import Task
+from imedrl_jax.pytrees import register_variant
 from imedrl_jax.sampling import quick_bits, to_uniform
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class IMEDRLKnownSupport(IMEDRL):
     """IMED-RL that is told which next states each pair can reach (Appendix E of the paper).
@@ -40,7 +40,7 @@ class IMEDRLKnownSupport(IMEDRL):
         return jnp.where((gaps > 0) & (headroom == 0), jnp.inf, super()._certified(state, s, gaps))
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class IMEDRLSoft(IMEDRL):
     """IMED-RL that plays each other action with a small probability (Appendix E of the paper).
@@ -82,7 +82,7 @@ class IMEDRLSoft(IMEDRL):
         return lax.cond(slices < available.sum(), other, lambda: action)
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class IMEDRLLazy(IMEDRL):
     """IMED-RL that replans only when its estimates have moved enough (Appendix F.1 of the paper).
@@ -100,7 +100,7 @@ class IMEDRLLazy(IMEDRL):
         return plan.exceeds(jnp.where(in_earnest, tolerance, larger(self.threshold, tolerance)))
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class IMEDRLOptimistic(IMEDRL):
     """IMED-RL whose pseudo-observation leads to the best state, not to a uniform one.
@@ -121,7 +121,7 @@ class IMEDRLOptimistic(IMEDRL):
         return OptimisticPrior(**vars(self.prior))
 
 
-@register_dataclass
+@register_variant
 @dataclass(frozen=True, kw_only=True)
 class IMED(IMEDRL):
     """IMED for bandits (Honda and Takemura, 2015): IMED-RL with one state and no prior."""
