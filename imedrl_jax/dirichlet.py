@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from imedrl_jax.kernels.reductions import larger
 from imedrl_jax.kernels.rows import column_maxima, column_sums, only_where
-from imedrl_jax.sampling import quick_bits, to_quick_key, to_uniform
+from imedrl_jax.sampling import quick_bits, quick_key, quick_words, to_uniform
 
 _MAX_ATTEMPTS = 64
 """Each succeeds at least 95 times in 100, unless a shape is NaN."""
@@ -15,10 +15,10 @@ _MAX_ATTEMPTS = 64
 
 def log_gammas(key: Array, shapes: Float[Array, "..."]) -> Float[Array, "..."]:
     """Logarithms of Gamma draws, which unlike the draws do not underflow for tiny shapes."""
-    plain_key, general_key = jax.random.split(to_quick_key(key))
+    plain_key, general_key = (quick_key(key, (0, 0, 0, i)) for i in (0, 1))
     flat, entries = shapes.ravel(), jnp.arange(shapes.size, dtype=jnp.int32)
     # A Gamma(1) variable is exponential, and under a flat prior most entries are such.
-    exponential = jnp.log(-jnp.log(to_uniform(quick_bits(plain_key, flat.shape))))
+    exponential = jnp.log(-jnp.log(to_uniform(quick_bits(plain_key, len(flat)))))
     logs = only_where(flat != 1, _log_gamma, (flat, entries), general_key, exponential)
     return logs.reshape(shapes.shape)
 
@@ -31,7 +31,7 @@ def to_dirichlet(logs: Float[Array, "n columns"]) -> Float[Array, "n columns"]:
 
 def beta(key: Array, first: Array, second: Array) -> Float[Array, ""]:
     """One draw from Beta(first, second)."""
-    logs = _log_gamma(jnp.stack([first, second]), jnp.arange(2, dtype=jnp.int32), to_quick_key(key))
+    logs = _log_gamma(jnp.stack([first, second]), jnp.arange(2, dtype=jnp.int32), key)
     return jax.nn.sigmoid(logs[0] - logs[1])
 
 
@@ -46,8 +46,8 @@ def _log_gamma(
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         logs, number = carry
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, number), entries)
-        first, second = to_uniform(jax.random.key_data(keys)).T
+        words = quick_words(quick_key(key, (0, 0, 0, number)), (0, 0, 0, entries))
+        first, second = map(to_uniform, words[:2])
         y = lax.erf_inv(2 * first - 1) * lax.rsqrt(4.5 * d)
         log = jnp.log1p(y)
         # log(1 + y) beyond its cubic term. For a large shape only the series keeps any digits.

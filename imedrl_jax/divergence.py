@@ -22,6 +22,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from imedrl_jax.errors import InputError, is_concrete
 from imedrl_jax.kernels.compilation import side_by_side_on_cpu
+from imedrl_jax.kernels.logarithm import logarithm
 from imedrl_jax.kernels.products import dot
 from imedrl_jax.kernels.reductions import larger
 from imedrl_jax.kernels.rows import sum_over_rows
@@ -38,7 +39,7 @@ class Dual(NamedTuple):
     value: Array  # D, a lower bound on K
     slope: Array  # dD/dλ
     curvature: Array  # −d²D/dλ²
-    tilt: Array  # E max(λ·u, 0): how far the tilted law is from the law itself
+    tilt: Array  # E max(λ·u/(1 + λ·u), 0): how far the tilted law is from the law itself
 
 
 def terms(below_threshold: Array, below_bound: Array, odds: Array) -> Dual:
@@ -47,9 +48,9 @@ def terms(below_threshold: Array, below_bound: Array, odds: Array) -> Dual:
     lift = odds * y * below_threshold
     ratio = y + odds * y * below_bound  # 1 + lift, but exact near 0
     # Near 1, `ratio` has lost the last digits of `lift`: restore them.
-    log = jnp.log(ratio) + jnp.where(jnp.abs(lift) < 0.5, lift - (ratio - 1), 0)
+    log = logarithm(ratio) + jnp.where(jnp.abs(lift) < 0.5, lift - (ratio - 1), 0)
     score = below_threshold / ratio
-    return Dual(log, score, score * score, larger(lift, 0))
+    return Dual(log, score, score * score, larger(odds * y * score, 0))
 
 
 def evaluate(
@@ -116,24 +117,25 @@ def kinf(values: Any, weights: Any, threshold: ArrayLike, upper: ArrayLike) -> S
 def _kinf(values: Array, weights: Array, threshold: Array, upper: Array) -> Array:
     values = jnp.where(weights > 0, values, threshold)
     valid = jnp.all((weights == 0) | ((weights > 0) & (values <= upper))) & (weights.sum() > 0)
-    weights = weights / weights.sum()
+    weights = weights * (1 / weights.sum())
     gap = dot(threshold - values, weights)
     regular = (gap > 0) & (threshold < upper) & jnp.isfinite(upper)
-    headroom = jnp.where(regular, upper - threshold, 1)
-    law = (
-        jnp.where(regular, threshold - values, 0) / headroom,
-        jnp.where(regular, upper - values, 1) / headroom,
-        weights,
-    )
-
-    odds = _maximiser(lax.stop_gradient(law), regular)
-    value = jnp.maximum(evaluate(*law, odds).value, 0)
+    ends = jnp.where(regular, threshold, 0), jnp.where(regular, upper, 1)
+    law = jnp.where(regular, values, 0), weights, ends
+    value = jnp.where(regular, jnp.maximum(_maximum(law, regular), 0), 0)
     value = jnp.where((gap > 0) & (threshold >= upper), jnp.inf, value)
     return jnp.where(valid & ~jnp.isnan(gap), value, jnp.nan)
 
 
-def _newton(dual_at: Callable[[Array], Dual], odds: Array, wanted: Array) -> Array:
-    """The maximising odds of one dual or of many, from 0."""
+def _atom(value: Array, weight: Array, shared: tuple[Any, Array]) -> Dual:
+    (threshold, upper), odds = shared
+    unit = 1 / (upper - threshold)
+    found = terms((threshold - value) * unit, (upper - value) * unit, odds)
+    return Dual(*(weight * x for x in found))
+
+
+def _newton(dual_at: Callable[[Array], Dual], wanted: Array) -> Array:
+    """The maximising odds and the maximum, of one dual or of many."""
 
     def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         odds, open_, steps = carry
@@ -142,18 +144,34 @@ def _newton(dual_at: Callable[[Array], Dual], odds: Array, wanted: Array) -> Arr
         open_ &= (slack(dual, odds) > 0) & (steps < MAX_NEWTON_STEPS)
         return jnp.where(open_, improve(dual, odds), odds), open_, steps + 1
 
-    return lax.while_loop(lambda carry: carry[1].any(), step, (odds, wanted, jnp.int32(0)))[0]
+    start = jnp.zeros(wanted.shape), wanted, jnp.int32(0)
+    odds = lax.while_loop(lambda carry: carry[1].any(), step, start)[0]
+    return jnp.stack([odds, dual_at(odds).value], -1)
 
 
-def _of_one(law: tuple[Array, ...], wanted: Array) -> Array:
-    return _newton(functools.partial(evaluate, *law), jnp.zeros_like(law[0][0]), wanted)
+def _dual_of_one(law: Any, odds: Array) -> Dual:
+    return jax.tree.map(jnp.sum, _atom(*law[:2], (law[2], odds)))
 
 
-def _of_columns(law: tuple[Array, ...], wanted: Array) -> Array:
-    def atoms(below_threshold: Array, below_bound: Array, weights: Array, odds: Array) -> Dual:
-        return Dual(*(weights * x for x in terms(below_threshold, below_bound, odds)))
+def _of_one(law: Any, wanted: Array) -> Array:
+    return _newton(functools.partial(_dual_of_one, law), wanted)
 
-    return _newton(functools.partial(sum_over_rows, atoms, law), jnp.zeros_like(law[0][0]), wanted)
+
+def _of_columns(law: Any, wanted: Array) -> Array:
+    return _newton(lambda odds: sum_over_rows(_atom, law[:2], (law[2], odds)), wanted)
 
 
 _maximiser = side_by_side_on_cpu(_of_one, _of_columns)
+
+
+@jax.custom_jvp
+def _maximum(law: Any, wanted: Array) -> Array:
+    """Of the dual of a law, which is its values, its weights, and the threshold and the bound."""
+    return _maximiser(law, wanted)[1]
+
+
+@_maximum.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """By the envelope theorem, the maximiser stays put."""
+    odds = _maximiser(*lax.stop_gradient(primals))[0]
+    return jax.jvp(lambda law: _dual_of_one(law, odds).value, primals[:1], tangents[:1])

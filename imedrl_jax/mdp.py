@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax.errors import InputError, is_concrete
 from imedrl_jax.kernels.indexing import get
+from imedrl_jax.kernels.wide import in_64_bits
 from imedrl_jax.rewards import RewardLaw
 from imedrl_jax.sampling import draw, to_thresholds
 
@@ -80,7 +81,19 @@ class MDP(Task):
     @property
     def mean_rewards(self) -> Float[Array, "*batch S A"]:
         """Each pair's mean reward; 0 where the action is unavailable."""
-        return jnp.where(self.available, self.rewards.mean, 0)
+        return self.by_pair(self.rewards.mean)
+
+    @property
+    def pays_by_next_state(self) -> bool:
+        """Whether the reward law is one for each state, action and next state."""
+        return self.rewards.axes == self.transitions.ndim
+
+    def by_pair(self, table: Array) -> Float[Array, "*batch S A"]:
+        """Each pair's mean of a table that has an entry for each of the reward laws."""
+        if self.pays_by_next_state:
+            terms = jnp.where(self.transitions > 0, self.transitions * table, 0)
+            table = terms.sum(-1) / self.transitions.sum(-1)
+        return jnp.where(self.available, table, 0)
 
     @property
     def task(self) -> Task:
@@ -94,13 +107,13 @@ class MDP(Task):
     def step(
         self, key: Array, state: ArrayLike, action: ArrayLike
     ) -> tuple[Int[Array, ""], Float[Array, ""]]:
-        """Draw the next state and, independently of it, the reward.
+        """Draw the next state and the reward.
 
         A pair that is unavailable or out of range gives the reward NaN.
         """
         noise, pair = jax.random.bits(key, (2,), jnp.uint32), (state, action)
         next_state = draw(to_thresholds(get(self.transitions, pair)), (), noise[0])
-        reward = self.rewards.sample(pair, noise)
+        reward = self.rewards.for_step(state, action, next_state, noise)
         return next_state, jnp.where(self.allows(state, action), reward, jnp.nan)
 
     def step_or_stay(
@@ -128,7 +141,8 @@ def mix(mdp: MDP, epsilon: ArrayLike) -> MDP:
     """The ε-mixture of Pesquerel and Maillard (Section 5), which may be traced in ε.
 
     With probability ε, the next state follows a uniformly random available action instead of
-    the chosen one. Rewards are unchanged. For ε > 0, a communicating MDP becomes ergodic.
+    the chosen one. The reward laws are unchanged, so one that goes by next state follows the state
+    that is reached. For ε > 0, a communicating MDP becomes ergodic.
     """
     if np.ndim(epsilon) != 0:
         raise InputError("epsilon must be one number. For several, use jax.vmap over mix.")
@@ -140,5 +154,10 @@ def mix(mdp: MDP, epsilon: ArrayLike) -> MDP:
 
 @jax.jit
 def _mixture(transitions: Array, available: Array, epsilon: Array) -> Array:
-    random = transitions.mean(-2, keepdims=True, where=available[..., None])
-    return ((1 - epsilon) * transitions + epsilon * random).astype(transitions.dtype)
+    """Rounded only once, so that a symmetry of the MDP stays exact."""
+
+    def mixture(transitions: Array, available: Array, epsilon: Array) -> Array:
+        random = transitions.mean(-2, keepdims=True, where=available[..., None])
+        return (1 - epsilon) * transitions + epsilon * random
+
+    return in_64_bits(mixture, transitions, available, jnp.asarray(epsilon, transitions.dtype))

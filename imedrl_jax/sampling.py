@@ -6,15 +6,18 @@ positive stays positive, which sums of floats do not guarantee.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from imedrl_jax.kernels.indexing import Index, get
+from imedrl_jax.kernels.wide import in_64_bits
 
 Noise = UInt32[Array, "2"]
 """The random bits of one step: a word for the next state, and a word for the reward."""
 
 _CERTAIN = 2**31
+_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 
 
 def to_thresholds(probabilities: Float[Array, "*batch n"]) -> UInt32[Array, "*batch n"]:
@@ -51,12 +54,36 @@ def to_key(words: UInt32[Array, "2"]) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def to_quick_key(key: Array) -> Array:
-    """A key of Philox, which a CPU computes several times faster, independent of `key`'s draws."""
-    words = jnp.resize(jax.random.key_data(key)[-2:], (2,))
-    return jax.random.wrap_key_data(words, impl="philox4x32")
+def quick_words(key: Array, counter: tuple[ArrayLike, ...]) -> tuple[Array, ...]:
+    """Four random words for each counter of four words, independent of `key`'s own draws.
+
+    This is Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), which a CPU computes several
+    times faster than JAX's default. JAX 0.10's own does not compile for several devices.
+    """
+    words = jnp.broadcast_arrays(*(jnp.asarray(x, jnp.uint32) for x in counter))
+    return in_64_bits(_philox, jax.random.key_data(key)[-2:], tuple(words))
 
 
-def quick_bits(key: Array, shape: tuple[int, ...] = ()) -> UInt32[Array, "..."]:
-    """Random words from `to_quick_key(key)`."""
-    return jax.random.bits(to_quick_key(key), shape, jnp.uint32)
+def quick_key(key: Array, counter: tuple[ArrayLike, ...]) -> Array:
+    """A new key for each counter."""
+    return to_key(jnp.stack(quick_words(key, counter)[:2], -1))
+
+
+def quick_bits(key: Array, size: int | None = None) -> UInt32[Array, "..."]:
+    """One random word, or a vector of them."""
+    a, b, c, d = quick_words(key, (0, 0 if size is None else jnp.arange(size), 0, 0))
+    return a ^ b ^ c ^ d
+
+
+def _philox(key: Array, words: tuple[Array, ...]) -> tuple[Array, ...]:
+    def half_round(word: Array, other: Array, factor: int, salt: Array) -> tuple[Array, Array]:
+        product = word.astype(np.uint64) * np.uint64(factor)
+        return (product >> 32).astype(np.uint32) ^ other ^ salt, product.astype(np.uint32)
+
+    for turn in range(10):
+        salts = [key[i] + np.uint32(turn * x % 2**32) for i, x in enumerate(_KEY_STEPS)]
+        words = (
+            *half_round(words[2], words[1], 0xCD9E8D57, salts[0]),
+            *half_round(words[0], words[3], 0xD2511F53, salts[1]),
+        )
+    return words

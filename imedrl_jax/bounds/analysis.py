@@ -4,14 +4,18 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+import jax
 import numpy as np
 
 from imedrl_jax.bounds import structure
 from imedrl_jax.bounds.diameter import diameter
 from imedrl_jax.errors import InputError, is_concrete
+from imedrl_jax.kernels.wide import unpack
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning import solve
+from imedrl_jax.planning.truth import SeveralGains
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +61,10 @@ def analyze(mdp: MDP) -> Analysis:
     gain, span, gaps = math.nan, math.nan, np.full(mdp.available.shape, np.nan)
     communicating = structure.is_communicating(*tables)
     weakly = communicating or structure.is_weakly_communicating(*tables)
-    with contextlib.suppress(*[InputError] * (not weakly)):
-        solution = solve(mdp)
-        gain, span, gaps = float(solution.gain), float(solution.bias_span), np.array(solution.gaps)
+    with contextlib.suppress(SeveralGains):
+        digits: Any = jax.device_get(solve(mdp).digits)
+        gain, span = float(unpack(digits.gain)), float(np.ptp(unpack(digits.bias)))
+        gaps = unpack(digits.gaps).copy()
     return Analysis(
         ergodic=communicating and bool(structure.is_ergodic(*tables)),
         communicating=communicating,

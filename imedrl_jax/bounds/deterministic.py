@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -16,10 +17,11 @@ from imedrl_jax.bounds.problem import Problem
 from imedrl_jax.deterministic import graph
 from imedrl_jax.deterministic.families import Family, family_of, named_family
 from imedrl_jax.deterministic.information import information
-from imedrl_jax.deterministic.karp import best_cycle
 from imedrl_jax.deterministic.tables import edge_means
 from imedrl_jax.errors import InputError, canonical_name, is_concrete
+from imedrl_jax.kernels.wide import on_host
 from imedrl_jax.mdp import MDP, as_mdp
+from imedrl_jax.planning.truth import Tables, Truth, truth_of
 
 
 @register_dataclass
@@ -66,8 +68,8 @@ def deterministic_lower_bound(
         sigma: The standard deviation of Gaussian rewards.
         structure: "edges" if each pair has its own unknown mean. "states" if the learner knows
             that a reward depends only on the state entered.
-        tie_tolerance: Gaps up to this count as 0. The bound jumps at a tie. By default it is the
-            rounding error of the means.
+        tie_tolerance: Gaps up to this count as 0. The bound jumps at a tie. By default only those
+            that the rounding of the means can explain do.
 
     >>> line = [[1, -1], [2, 0], [-1, 1]]
     >>> means = [[0.2, 0], [0.9, 0.6], [0, 0.5]]
@@ -76,43 +78,60 @@ def deterministic_lower_bound(
     """
     structure = canonical_name(structure, ("edges", "states"), "structure")
     table, mean, laws = _read_arguments(next_state, mean, family, sigma)
-    eps = np.finfo(np.result_type(getattr(mean, "dtype", float), np.float32)).eps
+    given = np.result_type(getattr(mean, "dtype", float), np.float32)
     means = edge_means(table, mean, laws, by_state=structure == "states")
     if tie_tolerance is not None and not 0 <= tie_tolerance < np.inf:
         raise InputError(f"tie_tolerance must be at least 0, not {tie_tolerance}.")
-    method, longest, solver = _pick_method(table, structure == "states")
-    # Rounding adds up along a cycle or, if Karp's recursion is not in 64 bits, along a path.
-    rounding = 4 * eps * (longest if is_concrete(means, laws) else len(table))
+    method, solver = _pick_method(table, structure == "states")
 
-    def on_host(laws: Family, means: Any, gaps: Any) -> tuple[np.ndarray, ...]:
-        dtype, means, gaps = means.dtype, np.asarray(means, float), np.asarray(gaps, float)
-        noise = np.abs(means).max((-2, -1), keepdims=True) * max(rounding, 1e-15 * len(table))
-        gaps = np.where(gaps > np.maximum(noise, tie_tolerance or 0), gaps, 0)
-        laws = jax.tree.map(float, laws)
-        flat = (x.reshape(-1, table.size) for x in (means, gaps))
-        lower, upper, rates = solver(laws, *flat)
-        ends = (end.reshape(means.shape[:-2]).astype(dtype) for end in (lower, upper))
-        return *ends, rates.reshape(means.shape).astype(dtype)
+    def compute(laws: Family, means: np.ndarray) -> tuple[np.ndarray, ...]:
+        flat = means.reshape(-1, *table.shape).astype(float)
+        truth = _solve_graph(table, flat, given)
+        gaps = np.where((truth.gaps > (tie_tolerance or 0)) & (table != graph.NONE), truth.gaps, 0)
+        rows = np.flatnonzero(truth.converged)
+        lower, upper, rates = (np.full((len(flat), *x), np.nan) for x in ((), (), table.shape))
+        if len(rows):
+            inputs = (x[rows].reshape(-1, table.size) for x in (flat, gaps))
+            lower[rows], upper[rows], rates.reshape(len(flat), -1)[rows] = solver(laws, *inputs)
+        floats = (x.astype(means.dtype) for x in (lower, upper, rates, truth.gain))
+        found = *floats, _cycle_of(table, truth.policy)
+        return tuple(x.reshape(means.shape[:-2] + x.shape[1:]) for x in found)
+
+    def for_each(laws: Family, means: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Under `vmap`, the family's parameter has the batch's first axes too."""
+        if len(np.unique(sigmas := np.ravel(jax.tree.leaves(laws)))) <= 1:
+            return compute(jax.tree.map(lambda _: float(sigmas[0]), laws), means)
+        parts = [for_each(jax.tree.map(itemgetter(i), laws), x) for i, x in enumerate(means)]
+        return tuple(map(np.stack, zip(*parts, strict=True)))
 
     if is_concrete(means, laws):
-        with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-            gain, gaps, cycle = jax.device_get(_best_cycles(table, means))
-        lower, upper, rates = on_host(laws, means, gaps)
+        lower, upper, rates, gain, cycle = for_each(laws, means)
     else:
-        means = jnp.asarray(means)
-        gain, gaps, cycle = _best_cycles(table, means)
-        lower, upper, rates = jax.pure_callback(
-            on_host, (gain, gain, means), laws, means, gaps, vmap_method="sequential"
-        )
+        laws, means = jax.tree.map(jnp.asarray, (laws, means))
+        each, S = np.zeros(means.shape[:-2], means.dtype), len(table)
+        like = each, each, np.zeros(means.shape, means.dtype), each, np.zeros((*each.shape, S), "i4")
+        lower, upper, rates, gain, cycle = on_host(for_each, like, laws, means)
     return DeterministicBound(
         lower=lower, upper=upper, rates=rates, gain=gain, optimal_cycle=cycle, method=method
     )
 
 
-@jax.jit
-def _best_cycles(next_state: Array, means: Array) -> tuple[Array, ...]:
-    solve = functools.partial(best_cycle, next_state)
-    return jnp.vectorize(solve, signature="(s,a)->(),(s,a),(s)")(means)
+def _solve_graph(table: np.ndarray, means: np.ndarray, given: np.dtype) -> Truth:
+    """For means [n, S, A] that were rounded to the type `given`."""
+    P, available = np.eye(len(table), dtype=given)[table], table != graph.NONE
+    P, available = (np.broadcast_to(x, (len(means), *x.shape)) for x in (P, available))
+    return truth_of(Tables(P, means, np.abs(means), available))
+
+
+def _cycle_of(table: np.ndarray, policies: np.ndarray) -> np.ndarray:
+    """Each policy's actions on the cycle that it leads state 0 to, and −1 elsewhere."""
+    rows, actions = np.arange(len(policies)), np.full_like(policies, graph.NONE)
+    states = np.zeros_like(rows)
+    for step in range(2 * len(table)):
+        if step >= len(table):
+            actions[rows, states] = policies[rows, states]
+        states = table[states, policies[rows, states]]
+    return actions
 
 
 def _read_arguments(
@@ -130,21 +149,21 @@ def _read_arguments(
             "Name the family, unless the MDP's rewards are all Bernoulli, Poisson, exponential, "
             "or normal with one scale, and sigma is left out."
         )
-    return table, mdp.rewards.mean if mean is None else mean, laws
+    return table, mdp.mean_rewards if mean is None else mean, laws
 
 
-def _pick_method(table: np.ndarray, by_state: bool) -> tuple[str, int, Callable[..., Any]]:
-    """Its name, the longest cycle that it can meet, and a solver.
+def _pick_method(table: np.ndarray, by_state: bool) -> tuple[str, Callable[..., Any]]:
+    """Its name, and a solver.
 
     A solver takes the family, means [n, S·A] and gaps [n, S·A], and returns both ends and rates.
     """
     if by_state and (loops := graph.loops_of(table)) is not None:
-        return "Corollary 2", 1, functools.partial(_cycle_by_cycle, loops)
+        return "Corollary 2", functools.partial(_cycle_by_cycle, loops)
     # A graph whose cycles are edge-disjoint has this many, and their lengths add up to its edges.
     fewest = int((table != graph.NONE).sum()) - len(table) + 1
     cycles = None if by_state else graph.cycles_of(table, fewest)
     if cycles is not None and np.count_nonzero(cycles != graph.NONE) == fewest + len(table) - 1:
-        return "Theorem 2", cycles.shape[1], functools.partial(_cycle_by_cycle, cycles)
+        return "Theorem 2", functools.partial(_cycle_by_cycle, cycles)
 
     def general(family: Family, means: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, ...]:
         found = [
@@ -152,7 +171,7 @@ def _pick_method(table: np.ndarray, by_state: bool) -> tuple[str, int, Callable[
         ]
         return tuple(map(np.array, zip(*found, strict=True)))
 
-    return "Theorem 1", len(table), general
+    return "Theorem 1", general
 
 
 def _cycle_by_cycle(

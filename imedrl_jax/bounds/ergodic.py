@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,14 @@ from imedrl_jax.divergence import kinf
 from imedrl_jax.errors import InputError, is_concrete
 from imedrl_jax.kernels.compilation import in_turn_on_cpu
 from imedrl_jax.kernels.products import dot
+from imedrl_jax.kernels.wide import in_64_bits
 from imedrl_jax.mdp import MDP, as_mdp
-from imedrl_jax.planning import solve
+from imedrl_jax.planning import Solution, solve
+from imedrl_jax.planning.exact import gain_and_bias
+from imedrl_jax.planning.policy_iteration import ROUNDING
 
 _ATOMS_AT_ONCE = 2**22
+_HALVINGS = 30
 
 
 @register_dataclass
@@ -55,6 +59,7 @@ def lower_bound(mdp: MDP, known_support: bool = False, independent: bool = False
         known_support: Whether the learner knows which next states each pair can reach.
         independent: Whether it knows that reward and next state are independent (Eq. 9 of the
             paper). By default it does not (Proposition 2), and that is the bound IMED-RL tracks.
+            It is refused for an MDP whose rewards depend on the next state.
 
     >>> import imedrl_jax as ij
     >>> print(f"{lower_bound(ij.make_env('river-swim-6', epsilon=1e-3)).constant:.2f}")
@@ -71,117 +76,109 @@ def lower_bound(mdp: MDP, known_support: bool = False, independent: bool = False
             "This MDP is not ergodic, so the bound does not hold for it. mix(mdp, epsilon) makes a "
             "communicating MDP ergodic. For a deterministic one, see deterministic_lower_bound."
         )
-    bound = _compiled(mdp, known_support, independent)
-    if is_concrete(bound) and not bound.valid:
-        solve(mdp)  # which says why
-    return bound
+    if independent and mdp.pays_by_next_state:
+        raise InputError(
+            "This MDP's rewards depend on the next state, so independent=True does not apply."
+        )
+    return _compiled(mdp, solve(mdp), known_support, independent)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _compiled(mdp: MDP, known_support: bool, independent: bool) -> LowerBound:
-    return in_turn_on_cpu(jax.jit(lambda mdp: _lower_bound(mdp, known_support, independent)))(mdp)
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _compiled(mdp: MDP, solution: Solution, known_support: bool, independent: bool) -> LowerBound:
+    """In 64 bits, because K falls as the square of a gap that may be tiny beside the bias."""
+    options = known_support, independent, np.finfo(mdp.transitions.dtype)
+    bound = in_turn_on_cpu(jax.jit(lambda *args: _lower_bound(*args, *options)))
+    return in_64_bits(bound, mdp, lax.stop_gradient(solution))
 
 
-def _lower_bound(mdp: MDP, known_support: bool, independent: bool) -> LowerBound:
-    solution = solve(lax.stop_gradient(mdp))
-    finite_gaps = jnp.where(mdp.available, solution.gaps, 0)
-    bias, gaps = _as_function_of(
-        mdp.transitions, mdp.mean_rewards, solution.policy, solution.bias, finite_gaps
-    )
-    possible, suboptimal = mdp.transitions > 0, finite_gaps > 0
-    rewards, reward_weights = mdp.rewards.atoms()
-    rounding = 8 * jnp.finfo(bias.dtype).eps * (mdp.reward_scale + solution.bias_span)
+def _lower_bound(
+    mdp: MDP, solution: Solution, known_support: bool, independent: bool, tables: Any
+) -> LowerBound:
+    """`tables` describes the floats that the MDP was rounded to."""
+    gain, bias, gaps = gain_and_bias(mdp, solution)
+    suboptimal, top = mdp.available & (gaps > 0), float(tables.dtype.type(mdp.reward_range[1]))
 
     def cost(pair: tuple[Array, ...]) -> Array:
-        law, rewards, reward_weights, gap, wanted = pair
-        best = jnp.where(law > 0, bias, 0).max() if known_support else bias.max()
-        reward = _Part.of(rewards, reward_weights, jnp.asarray(mdp.reward_range[1], float))
-        successor = _Part.of(bias, law, best)
-        reachable = reward.room + successor.room > gap + rounding
-        gap = jnp.where(wanted & reachable, gap, 0)
-        found = (
-            _separately(reward, successor, gap) if independent else (reward + successor).cost(gap)
+        law, rewards, chances, own_bias, wanted = pair
+        best = jnp.where(law > 0, bias, -jnp.inf).max() if known_support else bias.max()
+        rise = best - own_bias
+        headroom = (top - gain) + rise  # B − γ
+        reachable = headroom > 4 * tables.eps * (jnp.abs(top - gain) + jnp.abs(rise)) + (
+            ROUNDING * jnp.abs(gain)
         )
-        return jnp.where(wanted & ~reachable, jnp.inf, found)
+        wanted, unreachable = wanted & reachable, wanted & ~reachable
+        reward, successor = _Part.of(top - rewards, chances), _Part.of(best - bias, law)
+        headroom = jnp.where(wanted, headroom, 1)
+        if independent:
+            found = _separately(reward, successor, headroom, wanted)
+        else:
+            found = reward.then(successor).cost(headroom, wanted)
+        return jnp.where(unreachable, jnp.inf, found)
 
     # The law of an unavailable action may be anything, even NaN.
-    rewards = jnp.where(mdp.available[..., None], rewards, 0)
-    reward_weights = jnp.where(mdp.available[..., None], reward_weights, 1)
-    tables = mdp.transitions, rewards, reward_weights, gaps, suboptimal
-    pairs = tuple(x.reshape(gaps.size, *x.shape[2:]) for x in tables)
+    rewards, chances = mdp.rewards.atoms()
+    available = jnp.expand_dims(mdp.available, range(2, rewards.ndim))
+    laws = mdp.transitions, jnp.where(available, rewards, 0), jnp.where(available, chances, 1)
+    by_pair = *laws, jnp.broadcast_to(bias[:, None], gaps.shape), suboptimal
+    pairs = tuple(x.reshape(gaps.size, *x.shape[2:]) for x in by_pair)
     at_once = max(1, _ATOMS_AT_ONCE // (rewards.shape[-1] * mdp.num_states))
     K = lax.map(cost, pairs, batch_size=min(at_once, gaps.size)).reshape(gaps.shape)
 
     critical = suboptimal & (K > 0) & (jnp.inf > K)
-    constant = jnp.where(critical, gaps / jnp.where(critical, K, 1), 0).sum()
-    valid = is_ergodic(possible, mdp.available) & solution.converged & ~jnp.isnan(K).any()
+    constant = (jnp.where(critical, gaps, 0) / jnp.where(critical, K, 1)).sum()
+    valid = is_ergodic(mdp.transitions > 0, mdp.available) & solution.converged
+    valid &= ~jnp.isnan(K).any()
     return LowerBound(
         constant=jnp.where(valid, constant, jnp.nan),
         kinf=jnp.where(mdp.available, K, jnp.inf),
         critical=critical & valid,
-        gaps=jnp.where(suboptimal, gaps, solution.gaps),
+        gaps=gaps,
         valid=valid,
     )
 
 
-@jax.custom_jvp
-def _as_function_of(
-    P: Array, R: Array, policy: Array, bias: Array, gaps: Array
-) -> tuple[Array, Array]:
-    """The bias and the gaps, with the derivatives that Poisson's equation gives for this policy."""
-    return bias, gaps
+class _Part(NamedTuple):
+    """A law, by how far each of its atoms lies below its bound."""
 
-
-@_as_function_of.defjvp
-def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
-    P, _, policy, bias, gaps = primals
-    states = jnp.arange(len(bias))
-    push = tangents[1] + (tangents[0] * (bias[None, None] - bias[:, None, None])).sum(-1)
-    # The unknowns are the bias's move, with a mean equal to the gain's.
-    move = jnp.linalg.solve(
-        jnp.eye(len(bias)) - P[states, policy] + 1 / len(bias), push[states, policy]
-    )
-    return (bias, gaps), (move, move.mean() + move[:, None] - push - dot(P, move))
-
-
-@dataclass(frozen=True)
-class _Part:
-    """A law, measured from its mean, and how far above that mean its bound lies."""
-
-    values: Array
+    depths: Array
     weights: Array
-    room: Array
 
     @classmethod
-    def of(cls, values: Array, weights: Array, bound: Array) -> "_Part":
-        weights = weights / weights.sum()
-        depths = jnp.maximum(bound - values, 0)
-        room = dot(depths, weights)
-        return cls(room - depths, weights, room)
+    def of(cls, depths: Array, weights: Array) -> "_Part":
+        """An impossible atom may lie above the bound, and another may by rounding."""
+        depths -= lax.stop_gradient(jnp.minimum(depths, 0))
+        return cls(depths, weights * (1 / weights.sum(-1, keepdims=True)))
 
-    def __add__(self, other: "_Part") -> "_Part":
-        values = (self.values[:, None] + other.values[None]).ravel()
-        return _Part(values, jnp.outer(self.weights, other.weights).ravel(), self.room + other.room)
+    @property
+    def room(self) -> Array:
+        """How far its mean lies below its bound."""
+        return dot(self.depths, self.weights)
 
-    def cost(self, lift: Array) -> Array:
-        """The least divergence that raises the mean by `lift`."""
-        values = self.values - jnp.maximum(lax.stop_gradient(self.values - self.room), 0)
-        return jnp.where(lift > 0, kinf(values, self.weights, lift, self.room), 0)
+    def then(self, successor: "_Part") -> "_Part":
+        """From rewards [V], or [S, V] given the next state, the law of reward plus next bias."""
+        depths = jnp.atleast_2d(self.depths).T + successor.depths[None]
+        weights = jnp.atleast_2d(self.weights).T * successor.weights[None]
+        # Without the barrier, XLA would build them again for each use, an entry at a time.
+        return _Part(*map(jnp.ravel, lax.optimization_barrier((depths, weights))))
+
+    def cost(self, headroom: Array, wanted: Array) -> Array:
+        """The least divergence that brings the mean within `headroom` of the bound."""
+        depths = jnp.where(wanted, self.depths, 0)
+        return kinf(-depths, self.weights, -headroom, 0)
 
 
-def _separately(reward: _Part, successor: _Part, gap: Array) -> Array:
-    """The least sum of the two parts' costs over all ways to share the gap, which is convex."""
+def _separately(reward: _Part, successor: _Part, headroom: Array, wanted: Array) -> Array:
+    """The least sum of the two parts' costs over all ways to share the headroom: it is convex."""
 
     def total(share: Array) -> Array:
-        return reward.cost(share * gap) + successor.cost((1 - share) * gap)
+        own = reward.cost(share * headroom, wanted)
+        return own + successor.cost((1 - share) * headroom, wanted)
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
         rising = lax.stop_gradient(jax.grad(total)(middle)) > 0
         return jnp.where(rising, bracket[0], middle), jnp.where(rising, middle, bracket[1])
 
-    size = jnp.where(gap > 0, gap, 1)
-    ends = jnp.maximum(1 - successor.room / size, 0), jnp.minimum(reward.room / size, 1)
-    halvings = 44 if gap.dtype == jnp.float64 else 22
-    low, high = lax.fori_loop(0, halvings, halve, lax.stop_gradient(ends))
+    ends = jnp.maximum(1 - successor.room / headroom, 0), jnp.minimum(reward.room / headroom, 1)
+    low, high = lax.fori_loop(0, _HALVINGS, halve, lax.stop_gradient(ends))
     return total(jnp.clip((low + high) / 2, 0, 1))

@@ -13,6 +13,7 @@ import numpy as np
 from imedrl_jax.deterministic import graph
 from imedrl_jax.deterministic.families import Family
 from imedrl_jax.deterministic.information import Information, information
+from imedrl_jax.planning.classes import components
 
 _LEAST_WEIGHT = 1e-30
 
@@ -45,7 +46,7 @@ class Problem:
 
         numbers, sources, targets = graph.edges_of(next_state)
         tight = gaps[numbers] == 0
-        nodes = graph.components(len(next_state), sources[tight], targets[tight])
+        nodes = components(len(next_state), sources[tight], targets[tight])
         optimal = tight & (nodes[sources] == nodes[targets])
         parameters = targets if by_state else numbers
         free, kept = ~np.isin(parameters, parameters[optimal]), ~optimal

@@ -12,6 +12,7 @@ import numpy as np
 from imedrl_jax.bounds.problem import Problem
 from imedrl_jax.deterministic import graph
 from imedrl_jax.errors import InputError
+from imedrl_jax.planning.classes import components
 
 MAX_PATHS = 50_000_000
 _SLOPES = 48
@@ -56,7 +57,7 @@ class Search:
             root = (busy * np.bincount(targets[left], minlength=problem.size)).argmax()
             weak += self._through(int(root), np.flatnonzero(left), costs, rates, level)
             left &= (sources != root) & (targets != root)
-            labels = graph.components(problem.size, sources[left], targets[left])
+            labels = components(problem.size, sources[left], targets[left])
             left &= labels[sources] == labels[targets]
         return graph.as_table(weak)
 

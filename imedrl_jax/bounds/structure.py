@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.deterministic.graph import components
 from imedrl_jax.kernels.backend import backend_of
+from imedrl_jax.planning.classes import components, end_components
 
 
 def is_ergodic(possible: Any, available: Any) -> Any:
@@ -29,19 +29,11 @@ def is_deterministic(possible: np.ndarray, available: np.ndarray) -> bool:
 
 
 def is_communicating(possible: np.ndarray, available: np.ndarray) -> bool:
-    return not _classes(possible, available).any()
+    links = np.nonzero((possible & available[..., None]).any(1))
+    return not components(len(possible), *links).any()
 
 
 def is_weakly_communicating(possible: np.ndarray, available: np.ndarray) -> bool:
     """Whether the states in which some policy can stay for ever all communicate."""
-    staying = available
-    while True:
-        labels = _classes(possible, staying)
-        leaves = (possible & (labels[:, None] != labels)[:, None]).any(-1)
-        if not (staying & leaves).any():
-            return len(set(labels[staying.any(1)])) == 1
-        staying = staying & ~leaves
-
-
-def _classes(possible: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    return components(len(possible), *np.nonzero((possible & pairs[..., None]).any(1)))
+    labels, staying = end_components(possible, available)
+    return len(set(labels[staying.any(1)])) == 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from imedrl_jax.errors import InputError, is_concrete
 from imedrl_jax.mdp import MDP
+from imedrl_jax.planning.classes import components
 
 NONE = -1
 """The next state of an unavailable action, and the padding of a table of cycles."""
@@ -59,15 +60,6 @@ def edges_of(next_state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
     """The number, the source and the target of each edge."""
     numbers = np.flatnonzero(next_state != NONE).astype(np.int32)
     return numbers, numbers // next_state.shape[1], next_state.ravel()[numbers]
-
-
-def components(size: int, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The strongly connected component of each node."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(sources)), (sources, targets)), shape=(size, size))
-    return connected_components(links, connection="strong")[1]
 
 
 def list_cycles(sources: np.ndarray, targets: np.ndarray, limit: int) -> np.ndarray | None:

@@ -1,13 +1,8 @@
-"""The optimal gain, bias and gaps, to rounding error.
+"""`solve`: the host's ground truth, as a function that JAX can trace and differentiate."""
 
-Plain policy iteration fails on the MDPs of this field: on RiverSwim it meets policies that take
-8^S steps to leave a transient set, and others with several recurrent classes. So each stage here
-solves, by policy iteration, a version in which the run ends at a small rate and is then paid the
-bias found so far. That is well posed for every policy, and its solution is an implicit step of
-value iteration. The rate falls geometrically, and the fixed point is the undiscounted solution.
-"""
-
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,139 +10,134 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.kernels.indexing import select
+from imedrl_jax.errors import is_concrete
+from imedrl_jax.kernels.wide import Packed, in_64_bits, on_host, pack, unpack
 from imedrl_jax.mdp import MDP, as_mdp
-from imedrl_jax.planning.solution import Solution
-
-_FIRST_RATE = 1e-2
-_LAST_RATE = 1e-24
-_RATE_FACTOR = 1 / 8
-_TIE_MARGIN = 4
-
-
-class _Attempt(NamedTuple):
-    bias: Array
-    advantages: Array  # m + p·b − b(s), less a constant
-    noise: Array  # the rounding error of each advantage
-
-
-class _Search(NamedTuple):
-    anchor: _Attempt  # where the last stage ended
-    policy: Array
-    rate: Array
-    converged: Array
-    iterations: Array
+from imedrl_jax.planning.chains import LEAK, LEAST_RATE
+from imedrl_jax.planning.solution import Digits, Solution
+from imedrl_jax.planning.truth import Tables, Truth, refusal, truth_of
 
 
 def solve(mdp: MDP) -> Solution:
     """Solve an MDP whose optimal gain is the same from every state.
 
     That includes periodic, slowly mixing and weakly communicating MDPs. Any other is refused,
-    except under `jit` or `vmap`, where `.converged` is false instead. A gap within rounding
-    error of 0 is returned as exactly 0.
+    except under `jit` or `vmap`, where `.converged` is false instead. The work is done on the
+    host in 64 bits, whatever the precision in force, and is not repeated for the same tables.
+    Derivatives of the gain, the bias and the gaps hold the optimal policy fixed.
 
     >>> from imedrl_jax import make_env
     >>> print(f"{solve(make_env('river-swim-6')).gain:.4f}")
     0.8750
     """
     mdp = as_mdp(mdp)
-    solution, gains = _solve(mdp)
-    if is_concrete(solution) and not solution.converged:
-        raise InputError(_diagnosis(mdp, np.asarray(gains)))
-    return solution
+    if not is_concrete(mdp):
+        return _traced(mdp)
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(solve_each([mdp])[0])
+
+
+def solve_each(mdps: Sequence[MDP]) -> list[Solution]:
+    """Solutions in NumPy for MDPs of one shape, which is quicker than one by one.
+
+    The error for an MDP that cannot be solved has its position as the attribute `position`.
+    """
+    parts = [(np.asarray(x.transitions), *jax.device_get(_rewards(x)), x.available) for x in mdps]
+    P, means, sizes, available = parts[0] if len(parts) == 1 else map(np.stack, zip(*parts, strict=True))
+    tables = _tables(P, means, sizes, np.asarray(available))
+    truth = truth_of(tables)
+    for position in np.flatnonzero(~truth.converged)[:1].tolist():
+        error: Any = refusal(tables.take(slice(position, position + 1)))
+        error.position = position
+        raise error
+    leaves, structure = jax.tree.flatten(_solution(truth, tables))
+    return [structure.unflatten([x[i, ...] for x in leaves]) for i in range(len(mdps))]
+
+
+def gain_and_bias(mdp: MDP, solution: Solution) -> tuple[Array, Array, Array]:
+    """With x64: the gain, the bias from its top and the gaps, as functions of the MDP."""
+    assert solution.digits is not None
+    values = tuple(unpack(x) for x in solution.digits[:3])
+    return _as_function_of(mdp.transitions, mdp.mean_rewards, solution.policy, values)
 
 
 @jax.jit
-def _solve(mdp: MDP) -> tuple[Solution, Array]:
-    """The solution, and each state's own gain."""
-    states = jnp.arange(mdp.num_states)
-    eye = states[:, None] == states[None]
-    eps = jnp.finfo(mdp.transitions.dtype).eps
-    # Only moves between states are read, because 1 − p(s|s) loses a small probability.
-    moves = jnp.where(eye[:, None], 0, mdp.transitions)
-    leaving = moves.sum(-1)
-    top = mdp.mean_rewards.max(where=mdp.available, initial=-jnp.inf)
-    rewards = mdp.mean_rewards - top
+def _rewards(mdp: MDP) -> tuple[Packed, Packed]:
+    """Each pair's mean reward, and the size of the terms that make it up."""
 
-    def attempt(bias: Array) -> _Attempt:
-        drift = (moves * (bias[None, None] - bias[:, None, None])).sum(-1)
-        noise = 4 * eps * (jnp.abs(rewards) + leaving * jnp.abs(bias).max())
-        return _Attempt(bias, jnp.where(mdp.available, rewards + drift, -jnp.inf), noise)
+    def means(mdp: MDP) -> tuple[Packed, Packed]:
+        return pack(mdp.mean_rewards), pack(mdp.by_pair(jnp.abs(mdp.rewards.mean)))
 
-    def iterate(search: _Search) -> _Search:
-        anchor, played = search.anchor, (states, search.policy)
-        # The unknown gain enters as a rank-one term, which keeps the step centred.
-        system = jnp.where(eye, leaving[played][:, None] + search.rate, -moves[played])
-        weight = (leaving[played].max() + search.rate) / mdp.num_states
-        residuals = anchor.advantages[played]
-        step = jnp.linalg.solve(system + weight, residuals - residuals.mean())
-        bias = anchor.bias + (step - step.mean())
-        trial = attempt(bias - (bias.max() + bias.min()) / 2)
+    return in_64_bits(means, mdp)
 
-        best = states, trial.advantages.argmax(1).astype(jnp.int32)
-        # The margin covers the error of the linear solve, on which tied policies would cycle.
-        error = trial.noise + jnp.sqrt(eps) * jnp.ptp(step) * leaving
-        margin = error[best] + error[played]
-        better = trial.advantages[best] > trial.advantages[played] + margin
-        sound = jnp.isfinite(trial.bias).all()
-        stable = sound & ~better.any()
-        residuals, noise = trial.advantages[played], trial.noise[played]
-        level = (residuals - noise).max() <= (residuals + noise).min()
-        # Where gains differ, the bias grows as 1/rate, and in the end its rounding hides them.
-        genuine = (search.rate > 32 * eps) | (jnp.ptp(step) <= jnp.sqrt(eps) * jnp.ptp(bias))
-        return _Search(
-            anchor=select(stable, trial, anchor),
-            policy=jnp.where(better, best[1], search.policy),
-            rate=jnp.where(stable | ~sound, search.rate * _RATE_FACTOR, search.rate),
-            converged=stable & level & genuine,
-            iterations=search.iterations + 1,
-        )
 
-    def unfinished(search: _Search) -> Array:
-        patient = (search.rate > _LAST_RATE) & (search.iterations < 200 + 4 * mdp.num_states)
-        return ~search.converged & patient
+def _tables(P: np.ndarray, means: Packed, sizes: Packed, available: np.ndarray) -> Tables:
+    """With one first axis, whatever axes the arguments had before their own."""
+    S, A = available.shape[-2:]
+    pairs = (x.reshape(-1, S, A) for x in (unpack(means), unpack(sizes), available))
+    return Tables(P.reshape(-1, S, A, S), *pairs)
 
-    start = attempt(jnp.zeros_like(mdp.initial))
-    greedy = start.advantages.argmax(1).astype(jnp.int32)
-    rate = jnp.asarray(_FIRST_RATE, rewards.dtype)
-    search = lax.while_loop(
-        unfinished, iterate, _Search(start, greedy, rate, jnp.bool(False), jnp.int32(0))
+
+def _solution(truth: Truth, tables: Tables) -> Any:
+    floats = tables.transitions.dtype
+    lower, upper = (x.astype(floats) for x in (truth.gain_lower, truth.gain_upper))
+    shortfalls = truth.gain[:, None, None] - tables.rewards
+    return Solution(
+        gain=truth.gain.astype(floats),
+        gain_lower=np.nextafter(lower, -np.inf, dtype=floats),
+        gain_upper=np.nextafter(upper, np.inf, dtype=floats),
+        bias=(truth.bias - truth.bias.min(1, keepdims=True)).astype(floats),
+        gaps=truth.gaps.astype(floats),
+        policy=truth.policy.copy(),
+        converged=truth.converged.copy(),
+        iterations=truth.iterations.copy(),
+        digits=Digits._make(map(pack, (truth.gain, truth.bias, truth.gaps, shortfalls))),
     )
 
-    bias, advantages, noise = search.anchor
-    played = states, search.policy
-    gains = advantages[played]
-    gaps = gains[:, None] - advantages
-    blur = _TIE_MARGIN * (noise + noise[played][:, None]) + 2 * eps * jnp.abs(top)
-    solution = Solution(
-        gain=top + gains[noise[played].argmin()],
-        bias=bias - bias.min(),
-        gaps=jnp.where(gaps > blur, gaps, 0),
-        policy=search.policy,
-        converged=search.converged,
-        iterations=search.iterations,
-    )
-    return solution, top + gains
+
+@jax.jit
+def _traced(mdp: MDP) -> Solution:
+    def solve_batch(P: np.ndarray, *others: Any) -> Solution:
+        tables = _tables(P, *others)
+        solution = _solution(truth_of(tables), tables)
+        return jax.tree.map(lambda x: x.reshape(P.shape[:-3] + x.shape[1:]), solution)
+
+    def differentiable(mdp: MDP, solution: Solution) -> dict[str, Array]:
+        gain, bias, gaps = gain_and_bias(mdp, solution)
+        return {"gain": gain, "bias": bias - bias.min(), "gaps": gaps}
+
+    fixed = lax.stop_gradient(mdp)
+    solution = on_host(solve_batch, _blank(mdp), fixed.transitions, *_rewards(fixed), mdp.available)
+    return replace(solution, **in_64_bits(differentiable, mdp, solution))
 
 
-def _diagnosis(mdp: MDP, gains: np.ndarray) -> str:
-    from scipy.sparse.csgraph import connected_components
+def _blank(mdp: MDP) -> Solution:
+    """With the shapes and the types of the MDP's solution."""
+    pairs, policy = np.zeros((1, *mdp.available.shape)), np.zeros((1, mdp.num_states), np.int32)
+    gain = pairs[:, 0, 0]
+    truth = Truth(gain, gain, gain, pairs[..., 0], pairs, policy, gain > 0, policy[:, 0])
+    tables = Tables(np.zeros(0, mdp.transitions.dtype), pairs, pairs, pairs)
+    return jax.tree.map(lambda x: x[0, ...], _solution(truth, tables))
 
-    edges = ((np.asarray(mdp.transitions) > 0) & np.asarray(mdp.available)[..., None]).any(1)
-    count, labels = connected_components(edges, connection="strong")
-    if count == 1:
-        return (
-            "This MDP mixes too slowly to be solved at this precision. Enable 64-bit floats "
-            "(JAX_ENABLE_X64=1), or raise its smallest transition probabilities."
-        )
 
-    def brief(items: list[str]) -> str:
-        return ", ".join(items if len(items) <= 8 else [*items[:7], "..."])
+@jax.custom_jvp
+def _as_function_of(P: Array, R: Array, policy: Array, values: tuple[Array, ...]) -> Any:
+    """The values, with the derivatives that Poisson's equation gives for this policy."""
+    return values
 
-    classes = sorted(np.flatnonzero(labels == label).tolist() for label in range(count))
-    names = [f"{{{brief([str(s) for s in members])}}}" for members in classes]
-    return (
-        "The optimal gain depends on the state, so regret is undefined. The communicating "
-        f"classes are {brief(names)}. Connect them, or keep only the states that matter."
-    )
+
+@_as_function_of.defjvp
+def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+    P, _, policy, values = primals
+    bias, states = values[1], jnp.arange(len(policy))
+    itself, top = states[:, None] == states[None], states == bias.argmax()
+
+    def drift(P: Array, bias: Array) -> Array:
+        return (P * (bias[None, None] - bias[:, None, None])).sum(-1)
+
+    push, moves = tangents[1] + drift(tangents[0], bias), jnp.where(itself, 0, P[states, policy])
+    # As in `Chains.evaluate`, the gain's move takes the place of the top state's, which is 0.
+    system = jnp.diag(moves.sum(1) * (1 + LEAK) + LEAST_RATE) - moves
+    move = jnp.linalg.solve(jnp.where(top[None], 1, system), push[states, policy])
+    gain, move = move[bias.argmax()], jnp.where(top, 0, move)
+    return values, (gain, move, jnp.where(values[2] < jnp.inf, gain - push - drift(P, move), 0))

@@ -164,8 +164,13 @@ def _value_iteration(
         lambda plan: plan.sweep(expectation, allowed, tolerance)[0],
         Plan.start(bias, mdp.mean_rewards.T + expectation(bias) - bias[None], allowed),
     )
+    terms = mdp.transitions * (plan.bias[None, None] - plan.bias[:, None, None])
+    values = jnp.where(allowed.T, mdp.mean_rewards + terms.sum(-1), -jnp.inf)
+    error = 8 * jnp.finfo(bias.dtype).eps * (jnp.abs(mdp.mean_rewards) + jnp.abs(terms).sum(-1))
     return Solution(
         gain=plan.gain + (plan.residual_low + plan.residual_high) / 2,
+        gain_lower=(values - error).max(1).min(),
+        gain_upper=(values + error).max(),
         bias=plan.bias - plan.bias_low,
         gaps=jnp.where(mdp.available, plan.residuals[:, None] - plan.advantages.T, jnp.inf),
         policy=jnp.where(allowed, plan.advantages, -jnp.inf).argmax(0).astype(jnp.int32),

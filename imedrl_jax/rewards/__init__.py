@@ -1,6 +1,7 @@
 """Reward laws, one for each state-action pair, for `make_mdp(P, rewards=...)`.
 
 Parameters may be numbers, lists or arrays: `make_mdp` broadcasts them to [S, A] and checks them.
+If one has three axes, the reward depends on the next state, and all are broadcast to [S, A, S].
 """
 
 from imedrl_jax.rewards.base import RewardLaw

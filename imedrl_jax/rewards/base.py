@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -11,8 +12,8 @@ from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.indexing import Index
 from imedrl_jax.sampling import Noise
 
-Table = Float[Array, "*batch S A"]
-Atoms = tuple[Float[Array, "S A V"], Float[Array, "S A V"]]
+Table = Float[Array, "*laws"]
+Atoms = tuple[Float[Array, "*laws V"], Float[Array, "*laws V"]]
 """Values, and weights in proportion to their probabilities."""
 Fault = tuple[Any, str]
 """A NumPy mask of the pairs at fault, and what is wrong with them."""
@@ -24,10 +25,19 @@ def is_finite(table: Any) -> Any:
 
 
 class RewardLaw(ABC):
-    """The reward distributions of all pairs."""
+    """The reward distributions of all pairs, [S, A], or of all pairs' next states, [S, A, S]."""
 
     outcome_axes: ClassVar[int] = 0
-    """How many axes each parameter has after [S, A]."""
+    """How many axes each parameter has after those."""
+
+    @property
+    def axes(self) -> int:
+        """How many axes the laws are laid out on."""
+        return np.ndim(jax.tree.leaves(self)[0]) - self.outcome_axes
+
+    def for_step(self, s: Any, a: Any, next_state: Any, noise: Noise) -> Float[Array, ""]:
+        """The reward of one step."""
+        return self.sample((s, a, next_state)[: self.axes], noise)
 
     @property
     @abstractmethod
@@ -36,7 +46,7 @@ class RewardLaw(ABC):
 
     @abstractmethod
     def sample(self, pair: Index, noise: Noise) -> Float[Array, ""]:
-        """A reward of `pair`, which is (state, action)."""
+        """A reward of `pair`, which is (state, action) or (state, action, next state)."""
 
     @abstractmethod
     def support(self) -> tuple[Any, Any]:

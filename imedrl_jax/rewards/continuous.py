@@ -19,14 +19,15 @@ from imedrl_jax.rewards.base import Atoms, Fault, RewardLaw, Table, is_finite
 from imedrl_jax.sampling import Noise, to_key, to_uniform
 
 
-def _nodes(end: float) -> Float[Array, "1 1 V"]:
+def _nodes(end: float, like: Array) -> Float[Array, "... V"]:
     """Even steps in t, for integrals in sinh t. Such rules are accurate even at singular ends."""
-    return jnp.linspace(-end, end, 129)[None, None]
+    return jnp.expand_dims(jnp.linspace(-end, end, 129), range(like.ndim - 1))
 
 
 def _beta_logits(alpha: Table, beta: Table) -> Atoms:
     """Atoms for the logit of a Beta variable."""
-    alpha, beta, nodes = alpha[..., None], beta[..., None], _nodes(11)
+    alpha, beta = alpha[..., None], beta[..., None]
+    nodes = _nodes(11, alpha)
     step = jnp.minimum(jnp.sqrt(1 / alpha + 1 / beta), 1) * jnp.sinh(nodes)
     logits = jnp.log(alpha / beta) + step
     density = alpha * jax.nn.log_sigmoid(logits) + beta * jax.nn.log_sigmoid(-logits)
@@ -82,7 +83,7 @@ class TruncatedNormal(RewardLaw):
     def atoms(self) -> Atoms:
         start, end, scale = (x[..., None] for x in self._standardised())
         start, end = jnp.maximum(start, -12), jnp.minimum(end, 8.5)
-        nodes = _nodes(3.2)
+        nodes = _nodes(3.2, start)
         logits = jnp.pi * jnp.sinh(nodes)
         z = start + (end - start) * jax.nn.sigmoid(logits)
         weights = jnp.exp(-z * z / 2) * (jnp.cosh(nodes) / jnp.cosh(logits / 2) ** 2)

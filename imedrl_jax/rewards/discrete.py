@@ -68,8 +68,8 @@ class Finite(RewardLaw):
     """One of V values, each with its probability."""
 
     outcome_axes: ClassVar[int] = 1
-    values: Float[Array, "*batch S A V"]
-    probabilities: Float[Array, "*batch S A V"]
+    values: Float[Array, "*laws V"]
+    probabilities: Float[Array, "*laws V"]
 
     @property
     def mean(self) -> Table:

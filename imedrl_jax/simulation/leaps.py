@@ -48,7 +48,7 @@ def leap(experiment: Experiment, run: Replication, stop: Array, length: int) -> 
     maps = lax.associative_scan(lambda first, then: jnp.take_along_axis(then, first, 1), maps)
     path = jnp.append(run.state, maps[:, run.state])
     pairs = path[:-1], policy[path[:-1]]
-    rewards = jax.vmap(experiment.rewards.sample)(pairs, noise)
+    rewards = jax.vmap(experiment.rewards.for_step)(*pairs, path[1:], noise)
     steps = Transition(state=pairs[0], action=pairs[1], reward=rewards, next_state=path[1:])
 
     most = jnp.maximum(jnp.minimum(stop, experiment.next_checkpoint(run)) - run.time, 0)

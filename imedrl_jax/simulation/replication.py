@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
@@ -12,6 +13,7 @@ from imedrl_jax.agents import StagedAgent
 from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.indexing import get, put, select
 from imedrl_jax.kernels.reductions import totals
+from imedrl_jax.kernels.wide import Packed, in_64_bits, unpack
 from imedrl_jax.mdp import MDP, Task, Transition
 from imedrl_jax.planning import Solution
 from imedrl_jax.rewards import RewardLaw
@@ -70,8 +72,8 @@ class Experiment:
     initial: Float[Array, "*batch S"]
     thresholds: UInt32[Array, "*batch S A S"]
     gaps: Float[Array, "*batch S A"]
-    shortfalls: Float[Array, "*batch S A"]
-    """The gain minus each pair's mean reward."""
+    shortfalls: UInt32[Array, "*batch S A 2"]
+    """The gain minus each pair's mean reward, packed."""
     solved: Bool[Array, "*batch"]
     times: Int[Array, "*batch K"]
     """When to record, in increasing order. The last entries are padding, never reached."""
@@ -89,6 +91,7 @@ class Experiment:
         times: Array,
         record: Recorder | None = None,
     ) -> "Experiment":
+        assert solution.digits is not None
         return cls(
             rewards=mdp.rewards,
             initial=mdp.initial,
@@ -98,7 +101,7 @@ class Experiment:
             task=task,
             thresholds=to_thresholds(mdp.transitions),
             gaps=jnp.where(mdp.available, solution.gaps, 0),
-            shortfalls=solution.gain - mdp.mean_rewards,
+            shortfalls=solution.digits.shortfalls,
             solved=solution.converged,
             times=times,
         )
@@ -141,12 +144,9 @@ class Experiment:
     def step(self, run: Replication, noise: Noise, when: ArrayLike = True) -> Replication:
         """Play `run.action`, if `when` holds."""
         pair = run.state, run.action
-        transition = Transition(
-            state=run.state,
-            action=run.action,
-            reward=self.rewards.sample(pair, noise),
-            next_state=draw(self.thresholds, pair, noise[0]),
-        )
+        next_state = draw(self.thresholds, pair, noise[0])
+        reward = self.rewards.for_step(*pair, next_state, noise)
+        transition = Transition(state=pair[0], action=pair[1], reward=reward, next_state=next_state)
         moved = replace(
             run,
             time=run.time + 1,
@@ -169,7 +169,11 @@ class Experiment:
     def record(self, run: Replication) -> Replication:
         """At a checkpoint, note both regrets. They come from counts, so no error accumulates."""
         when = run.time == self.next_checkpoint(run)
-        regrets = totals(run.counts * self.gaps, run.counts * self.shortfalls)
+        regrets = lax.cond(
+            when,
+            lambda: in_64_bits(_regrets, run.counts, self.gaps, self.shortfalls),
+            lambda: (jnp.zeros(()),) * 2,
+        )
         now = *regrets, self._records(run.learner, run.last)
         return replace(
             run,
@@ -183,3 +187,9 @@ class Experiment:
         if not isinstance(found, dict):
             raise InputError("record must return a dict of arrays, or the transition itself.")
         return {str(name): jnp.asarray(value) for name, value in found.items()}
+
+
+def _regrets(counts: Array, gaps: Array, shortfalls: Packed) -> tuple[Array, ...]:
+    """They need 64 bits: on an optimal cycle, billions of shortfalls of either sign cancel."""
+    visits = counts.astype(float)
+    return totals(visits * gaps, visits * unpack(shortfalls))
