@@ -63,10 +63,15 @@ def evaluate(
     return Dual(*dot(jnp.stack(terms(below_threshold, below_bound, odds)), weights))
 
 
+def least_odds(floats: Any) -> float:
+    """Stands for 0, where the curvature of a law with a huge penalty would overflow."""
+    return 10 * float(jnp.finfo(jax.dtypes.canonicalize_dtype(floats)).tiny) ** 0.5
+
+
 def improve(dual: Dual, odds: Array, max_odds: ArrayLike = MAX_ODDS) -> Array:
     """The odds after one Newton step."""
     step = dual.slope / jnp.maximum(dual.curvature, jnp.finfo(odds.dtype).tiny)
-    return jnp.clip(odds + step * (1 + odds) ** 2, 0, max_odds)
+    return jnp.clip(odds + step * (1 + odds) ** 2, least_odds(odds.dtype), max_odds)
 
 
 def slack(dual: Dual, odds: Array, max_odds: ArrayLike = MAX_ODDS) -> Array:
@@ -144,7 +149,7 @@ def _newton(dual_at: Callable[[Array], Dual], wanted: Array) -> Array:
         open_ &= (slack(dual, odds) > 0) & (steps < MAX_NEWTON_STEPS)
         return jnp.where(open_, improve(dual, odds), odds), open_, steps + 1
 
-    start = jnp.zeros(wanted.shape), wanted, jnp.int32(0)
+    start = jnp.full(wanted.shape, least_odds(float), float), wanted, jnp.int32(0)
     odds = lax.while_loop(lambda carry: carry[1].any(), step, start)[0]
     return jnp.stack([odds, dual_at(odds).value], -1)
 

@@ -17,8 +17,8 @@ from jaxtyping import Array, Bool, Float
 
 from imedrl_jax.divergence import MAX_NEWTON_STEPS, Dual, terms
 from imedrl_jax.kernels.products import dot
-from imedrl_jax.kernels.reductions import extremes, larger, smaller
-from imedrl_jax.kernels.rows import sum_over_rows
+from imedrl_jax.kernels.reductions import extremes, larger, position_of_least, smaller
+from imedrl_jax.kernels.rows import column_sums, sum_over_rows
 
 
 class Search(NamedTuple):
@@ -86,6 +86,24 @@ def greatest_means(
         (Search.start(log_odds, settled), jnp.int32(0)),
     )
     return bound - headroom * (1 - jnp.where(settled, 0, search.rise)), search.log_odds
+
+
+def best_laws(
+    laws: Float[Array, "m n"],
+    values: Float[Array, " m"],
+    radii: Float[Array, " n"],
+    log_odds: Float[Array, " n"],
+) -> Float[Array, "m n"]:
+    """The laws that attain `greatest_means`, given where its searches ended.
+
+    Each is p·exp(D − e)/(1 + λ·u), with the rest of its mass on the greatest value.
+    """
+    depths, odds = extremes(values)[1] - values, jnp.exp(log_odds)
+    unit = 1 / larger(dot(depths, laws), jnp.finfo(values.dtype).eps)
+    ratios = (1 + depths[:, None] * (odds * unit)[None]) / (1 + odds)[None]
+    tilted = laws / ratios * jnp.exp(column_sums(laws * jnp.log(ratios)) - radii)[None]
+    best = jnp.arange(len(values)) == position_of_least(depths)
+    return tilted + best[:, None] * larger(1 - column_sums(tilted), 0)[None]
 
 
 def _atom(depth: Array, weights: Array, shared: tuple[Array, Array]) -> Dual:

@@ -43,7 +43,7 @@ def compiled(request):
 
 
 def box_values(lower, room, best_room, u):
-    return Box.of(lower, room, best_room).next_values(u)
+    return u @ Box.of(lower, room, best_room).best_laws(u)
 
 
 def test_boxes_and_l1_balls_against_linear_programmes(compiled, x64):

@@ -21,12 +21,11 @@ from imedrl_jax.sampling import quick_bits, to_uniform
 @dataclass(frozen=True, kw_only=True)
 class QLearningState:
     values: Float[Array, "*batch S A"]
-    """Q minus its initial value, in reward scales; −∞ for an unavailable action."""
+    """Q minus its initial value; −∞ for an unavailable action."""
     remainders: Float[Array, "*batch S A"]
     """What rounding has left out of `values`."""
     visits: Int[Array, "*batch S A"]
     reward_top: float = field(metadata={"static": True})
-    reward_scale: float = field(metadata={"static": True})
 
 
 @register_variant
@@ -56,7 +55,6 @@ class QLearning(ReactiveAgent[QLearningState]):
             remainders=zeros,
             visits=zeros.astype(jnp.int32),
             reward_top=task.reward_range[1],
-            reward_scale=task.reward_scale,
         )
 
     def react(self, state: QLearningState, s: Array, key: Array) -> Array:
@@ -79,7 +77,7 @@ class QLearning(ReactiveAgent[QLearningState]):
         n = get(visits, pair).astype(float)
         powered = _own(jnp.not_equal(self.exponent, 1), transition.state)
         rate = 1 / lax.cond(powered, lambda: n**self.exponent, lambda: n)
-        reward = (transition.reward - state.reward_top) / state.reward_scale
+        reward = transition.reward - state.reward_top
         target = reward + self.discount * greatest(get(state.values, (transition.next_state,)))
         value, remainder = get(state.values, pair), get(state.remainders, pair)
         value, remainder = compensated_add(value, remainder, rate * (target - value))

@@ -4,50 +4,126 @@ Pairs are flattened as a·S + s. The bias is measured from its greatest entry, s
 leads only to the best states has a next value of exactly 0, and true ties stay exact.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from imedrl_jax.kernels.reductions import extremes, greatest_row, larger
+from imedrl_jax.kernels.indexing import get
+from imedrl_jax.kernels.reductions import extremes, greatest_row, larger, position_of_least
+from imedrl_jax.kernels.wide import in_64_bits
+from imedrl_jax.planning.elimination import bias_of
+
+PLAIN_SWEEPS = 100
+"""A plan that needs more has a periodic policy, or states that hardly reach each other."""
+
+_LATE_DAMPING = 0.5
+_LEAST_PERIOD = 20
+
+DEPTH_PER_STATE = 1000
+"""In ranges of the rewards: the usual `depth` of a plan, for each state of its model."""
 
 
-def value_tolerance(span: Float[Array, ""]) -> Float[Array, ""]:
-    """Values closer than this are tied, given the span of the bias."""
-    return (1e-12 if span.dtype == jnp.float64 else 1e-6) * larger(span, 1)
+def value_tolerance(below_best: Array, unit: ArrayLike) -> Array:
+    """A state's values closer than this are tied, given how far its bias lies below the best."""
+    return (1e-12 if below_best.dtype == jnp.float64 else 1e-6) * larger(below_best, unit)
+
+
+def rounding_of(bias: Array) -> Array:
+    """The error of each state's residual that is due to its own bias."""
+    return 4 * jnp.finfo(bias.dtype).eps * jnp.abs(bias)
 
 
 class Iterate(NamedTuple):
     bias: Float[Array, " S"]
-    bias_span: Float[Array, ""]
-    values: Float[Array, " P"]  # Q in the last sweep
-    residual_span: Float[Array, ""]
+    before: Float[Array, " S"]  # the bias that the last sweep started from
+    values: Float[Array, " P"]  # Q under that bias
+    residuals: Float[Array, " S"]
+    residual_low: Float[Array, ""]
+    residual_span: Float[Array, ""]  # beyond each state's rounding error
+    depth: Float[Array, ""]
     sweeps: Int[Array, ""]
     hint: Any = None  # whatever the model wants to keep from one sweep to the next
 
     @classmethod
-    def start(cls, bias: Array, pairs: int, hint: Any = None) -> "Iterate":
-        span, infinity = -extremes(bias)[0], jnp.asarray(jnp.inf, bias.dtype)
-        return cls(bias, span, jnp.zeros(pairs, bias.dtype), infinity, jnp.int32(0), hint)
+    def start(cls, bias: Array, pairs: int, depth: Array, hint: Any = None) -> "Iterate":
+        """A state whose bias is more than `depth` below the best may keep a lower gain.
+
+        Without that, a model whose gain depends on the state would have no solution.
+        """
+        zero, values = jnp.zeros_like(depth), jnp.zeros(pairs, bias.dtype)
+        residuals = jnp.zeros_like(bias)
+        return cls(bias, bias, values, residuals, zero, zero + jnp.inf, depth, jnp.int32(0), hint)
 
     def swept(self, values: Float[Array, " P"], damping: ArrayLike) -> "Iterate":
         """One sweep, given each pair's reward plus next value under `bias`."""
         residuals = greatest_row(values.reshape(-1, len(self.bias))) - self.bias
-        least, greatest = extremes(residuals)
-        bias = self.bias + damping * residuals
-        low, high = extremes(bias)
-        return Iterate(
-            bias - high, high - low, values, greatest - least, self.sweeps + 1, self.hint
+        rounding = rounding_of(self.bias)
+        low = extremes(jnp.where(self.bias < -self.depth, jnp.inf, residuals + rounding))[0]
+        damping = jnp.where(self.sweeps < PLAIN_SWEEPS, damping, _LATE_DAMPING)
+        return self.at(self.bias + damping * residuals)._replace(
+            before=self.bias,
+            values=values,
+            residuals=residuals,
+            residual_low=low,
+            residual_span=extremes(residuals - rounding)[1] - low,
+            sweeps=self.sweeps + 1,
         )
 
+    def at(self, bias: Float[Array, " S"]) -> "Iterate":
+        return self._replace(bias=bias - extremes(bias)[1])
+
     def exceeds(self, tolerance: ArrayLike) -> Bool[Array, ""]:
-        """Whether the residuals' span is above `tolerance`, and above rounding error."""
-        rounding = 8 * jnp.finfo(self.bias.dtype).eps * larger(self.bias_span, 1)
-        return self.residual_span >= larger(tolerance, rounding)
+        """Whether the residuals' span is above `tolerance`, and above the gain's rounding error."""
+        return self.residual_span > larger(tolerance, 2 * rounding_of(self.residual_low))
 
     def greedy(self, preference: Int[Array, " P"]) -> Bool[Array, "A S"]:
         """Each state's best actions and, of those, the ones of greatest `preference`."""
         values, preference = (x.reshape(-1, len(self.bias)) for x in (self.values, preference))
-        best = values >= greatest_row(values)[None] - value_tolerance(self.bias_span)
+        best = values >= greatest_row(values)[None] - value_tolerance(-self.bias, 1)[None]
         preference = jnp.where(best, preference, jnp.iinfo(preference.dtype).min)
         return best & (preference == greatest_row(preference)[None])
+
+
+def converge(
+    improve: Callable[[Iterate], Iterate],
+    laws: Callable[[Iterate], Float[Array, "S P"]],
+    plan: Iterate,
+    tolerance: Array,
+    max_sweeps: ArrayLike,
+) -> Iterate:
+    """Sweep until the plan is within the tolerance, or the sweeps run out.
+
+    Where states hardly reach each other, that would take millions of sweeps. So a long plan now and
+    then takes a step of policy iteration, with the `laws` of the pairs' next states.
+    """
+    S = len(plan.bias)
+    period = max(_LEAST_PERIOD, S // 2)  # sweeps that cost about as much as one such step
+
+    def unsettled(plan: Iterate) -> Array:
+        return plan.exceeds(tolerance) & (plan.sweeps < max_sweeps)
+
+    def evaluate(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
+        plan, _ = lax.optimization_barrier(carry)
+        plan = plan._replace(bias=plan.before)
+        best = (values := plan.values.reshape(-1, S)) >= greatest_row(values)[None]
+        actions = jnp.arange(len(values), dtype=jnp.int32)[:, None]
+        chosen = actions == greatest_row(jnp.where(best, actions, 0))[None]
+        chain = greatest_row(jnp.where(chosen[..., None], laws(plan).T.reshape(-1, S, S), 0))
+        top = position_of_least(-plan.bias)
+        excess = plan.residuals - get(plan.residuals, (top,))
+        # A state that may keep its lower gain moves with the best one.
+        kept = (plan.bias < -plan.depth) & (excess < 0)
+        chain = jnp.where(kept[:, None], (jnp.arange(S) == top)[None], chain)
+        bias = plan.bias + in_64_bits(bias_of, chain, jnp.where(kept, 0, excess), top)
+        return plan.at(larger(bias, extremes(bias)[1] - 2 * plan.depth)), jnp.bool(False)
+
+    def sweep_and_evaluate(plan: Iterate) -> Iterate:
+        due = jnp.maximum(plan.sweeps + period, PLAIN_SWEEPS)
+        plan = lax.while_loop(lambda x: unsettled(x) & (x.sweeps < due), improve, plan)
+        # This loop runs at most once. Under `vmap` a `cond` would always run.
+        return lax.while_loop(lambda carry: carry[1], evaluate, (plan, unsettled(plan)))[0]
+
+    return lax.while_loop(unsettled, sweep_and_evaluate, plan)

@@ -69,8 +69,11 @@ def optimise(problem: Problem) -> Optimum:
 
     # A gap that is a small difference of large terms needs more digits. If those never settle,
     # two recurrent classes are tied to within rounding, and the answer in hand stands.
-    small = found.advantages > -1e7 * played(found.errors, found.policy).max(1)[:, None, None]
-    if len(rows := np.flatnonzero(found.converged & (small.sum((1, 2)) > S))):
+    errors = np.maximum(found.errors, played(found.errors, found.policy).max(1)[:, None, None])
+    wide = errors > 1e3 * played(found.errors, found.policy).min(1)[:, None, None]
+    small = (found.advantages > -1e7 * errors) & (wide | (found.advantages < 0))
+    small &= found.policy[..., None] != np.arange(A)
+    if len(rows := np.flatnonzero(found.converged & small.any((1, 2)))):
         finer = Optimum._make(x[rows] for x in found)
         _converge(problem.take(rows), finer, doubled=True)
         for table, better in zip(found, finer, strict=True):

@@ -22,13 +22,11 @@ from imedrl_jax.kernels.indexing import put, select
 from imedrl_jax.kernels.products import sparse_product
 from imedrl_jax.kernels.reductions import extremes, greatest_row, larger, mean, smaller
 from imedrl_jax.mdp import MDP, as_mdp
+from imedrl_jax.planning.extended import PLAIN_SWEEPS, rounding_of
 from imedrl_jax.planning.solution import Solution
 
 DAMPING = 0.9
 """Below 1, so that periodic chains converge."""
-
-_SELECTIVE_SWEEPS = 100
-"""After this many, every state moves: that is the iteration whose convergence is proved."""
 
 
 @register_dataclass
@@ -42,23 +40,29 @@ class Plan:
     bias_high: Float[Array, ""]
     advantages: Float[Array, "A S"]
     residuals: Float[Array, " S"]
-    """Each state's best advantage among its allowed actions."""
+    """Each state's best advantage among its allowed actions; 0 if no sweep can lessen it."""
     residual_low: Float[Array, ""]
     residual_high: Float[Array, ""]
     """These two enclose the residuals, tightly after a sweep."""
+    depth: Float[Array, ""]
+    """As in `Iterate.start`."""
     sweeps: Int[Array, ""]
     """Sweeps since the model last changed."""
 
     @classmethod
     def start(cls, bias: Array, advantages: Array, allowed: Array) -> "Plan":
         """The plan with a gain of 0 and the given bias."""
-        return cls._of(jnp.zeros((), bias.dtype), bias, advantages, allowed, jnp.int32(0))
+        zero = jnp.zeros((), bias.dtype)
+        return cls.of(zero, bias, advantages, allowed, zero + jnp.inf, jnp.int32(0))
 
     @classmethod
-    def _of(
-        cls, gain: Array, bias: Array, advantages: Array, allowed: Array, sweeps: Array
+    def of(
+        cls, gain: Array, bias: Array, advantages: Array, allowed: Array, depth: Array, sweeps: Array
     ) -> "Plan":
         residuals = greatest_row(jnp.where(allowed, advantages, -jnp.inf))
+        rounding = 2 * rounding_of(bias)
+        matters = (residuals > rounding) | ((residuals < -rounding) & (bias >= -depth))
+        residuals = jnp.where(matters, residuals, 0)
         bias_low, bias_high = extremes(bias)
         residual_low, residual_high = extremes(residuals)
         return cls(
@@ -70,13 +74,13 @@ class Plan:
             residuals=residuals,
             residual_low=residual_low,
             residual_high=residual_high,
+            depth=depth,
             sweeps=sweeps,
         )
 
     def exceeds(self, tolerance: ArrayLike) -> Bool[Array, ""]:
-        """Whether the residuals' span may be above `tolerance`, and above rounding error."""
-        rounding = 8 * jnp.finfo(self.bias.dtype).eps * (self.bias_high - self.bias_low)
-        return self.residual_high - self.residual_low > larger(tolerance, rounding)
+        """Whether the residuals' span may be above `tolerance`."""
+        return self.residual_high - self.residual_low > tolerance
 
     def sweep(
         self,
@@ -95,15 +99,15 @@ class Plan:
         """
         gain = self.gain + mean(self.residuals)
         excess = self.residuals - (gain - self.gain)
-        threshold = jnp.where(self.sweeps < _SELECTIVE_SWEEPS, 0.25 * tolerance, 0)
+        # In the end every state moves: that is the iteration whose convergence is proved.
+        threshold = jnp.where(self.sweeps < PLAIN_SWEEPS, 0.25 * tolerance, 0)
         step = jnp.where(jnp.abs(excess) > threshold, damping * excess, 0)
-        # The bias is defined up to a constant: recentre it if it has wandered from 0.
-        middle = (self.bias_high + self.bias_low) / 2
-        wandered = jnp.abs(middle) > self.bias_high - self.bias_low
-        bias = self.bias + (step - jnp.where(wandered, middle, 0))
+        # The bias is defined up to a constant. The best states stay near 0, where floats are dense.
+        wandered = rounding_of(self.bias_high) > tolerance / 4
+        bias = self.bias + (step - jnp.where(wandered, self.bias_high, 0))
         move = bias - self.bias  # as rounded, so that the advantages stay true to the bias
         advantages = self.advantages + (expectation(move) - move[None] - (gain - self.gain))
-        return self._of(gain, bias, advantages, allowed, self.sweeps + 1), move
+        return self.of(gain, bias, advantages, allowed, self.depth, self.sweeps + 1), move
 
     def with_residual(self, state: Array, residual: Array, when: ArrayLike) -> "Plan":
         """Take note, in O(1), that the model changed at one state."""

@@ -1,12 +1,12 @@
 """The episode mechanism. An algorithm supplies only the model that each episode is planned for."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -15,8 +15,10 @@ from imedrl_jax.agents.episodic.statistics import Statistics
 from imedrl_jax.agents.knowledge import facts_for
 from imedrl_jax.agents.parameters import count
 from imedrl_jax.kernels.indexing import ALL, get, put
+from imedrl_jax.kernels.products import dot
+from imedrl_jax.kernels.reductions import larger
 from imedrl_jax.mdp import Task, Transition
-from imedrl_jax.planning.extended import Iterate
+from imedrl_jax.planning.extended import DEPTH_PER_STATE, Iterate, converge
 from imedrl_jax.planning.sweeps import DAMPING
 
 
@@ -48,7 +50,8 @@ class Model(NamedTuple):
     """An optimistic or a sampled MDP, and how to plan for it."""
 
     rewards: Float[Array, " P"]
-    improve: Callable[[Iterate, Array], Iterate]  # one or more sweeps, given the rewards
+    improve: Callable[..., Iterate]  # one or more sweeps of a plan, given the `rewards`
+    laws: Callable[[Iterate], Array]  # of each pair's next state under a plan: [S, P]
     tolerance: Float[Array, ""]
     hint: Any = None
 
@@ -56,12 +59,16 @@ class Model(NamedTuple):
     def of(
         cls,
         rewards: Array,
-        next_values: Callable[[Array], Array],
+        laws: Callable[[Array], Array],
         tolerance: Array,
         damping: float = DAMPING,
     ) -> "Model":
-        """The model whose pairs have the given next values, as a function of the bias."""
-        return cls(rewards, lambda x, r: x.swept(r + next_values(x.bias), damping), tolerance)
+        """The model whose pairs have the given laws, as a function of the bias."""
+
+        def improve(plan: Iterate, rewards: Array) -> Iterate:
+            return plan.swept(rewards + dot(plan.bias, laws(plan.bias)), damping)
+
+        return cls(rewards, improve, lambda plan: laws(plan.bias), tolerance)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,12 +124,12 @@ class EpisodicAgent(RarePlanner[EpisodicState]):
         """Value iteration for a new model, and whether it ended at the limit of sweeps."""
         model = self.model(state, key)
         rewards = jnp.where(state.available, model.rewards, -jnp.inf)
-        plan = lax.while_loop(
-            lambda plan: plan.exceeds(model.tolerance) & (plan.sweeps < self.max_sweeps),
-            lambda plan: model.improve(plan, rewards),
-            Iterate.start(self._first_bias(state), len(rewards), model.hint),
-        )
-        return plan, plan.exceeds(model.tolerance)
+        tolerance = larger(model.tolerance, 8 * jnp.finfo(rewards.dtype).eps)
+        depth = jnp.asarray(DEPTH_PER_STATE * state.seen.num_states, float)
+        start = Iterate.start(self._first_bias(state), len(rewards), depth, model.hint)
+        improve = functools.partial(model.improve, rewards=rewards)
+        plan = converge(improve, model.laws, start, tolerance, self.max_sweeps)
+        return plan, plan.exceeds(tolerance)
 
     def _next_episode(self, state: EpisodicState, key: Array) -> Episode:
         (plan, unfinished), seen, last = self.plan(state, key), state.seen, state.episode

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from jaxtyping import Array, Float
 
 from imedrl_jax.kernels.indexing import get
-from imedrl_jax.kernels.products import dot
 from imedrl_jax.kernels.rows import column_sums, descending, pour
 
 
@@ -29,6 +28,3 @@ class Box(NamedTuple):
         """Each pair's law of greatest mean bias: the spare mass goes to the best states first."""
         order = descending(bias)
         return pour(self.spare, order, self.lower, self.room, get(self.best_room, (order[0],)))
-
-    def next_values(self, bias: Float[Array, " S"]) -> Float[Array, " P"]:
-        return dot(bias, self.best_laws(bias))

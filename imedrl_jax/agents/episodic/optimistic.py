@@ -46,7 +46,7 @@ class UCRL2(_Scalable):
         radius = self.transition_radius * jnp.sqrt(14 * S * (log - math.log(S)) / n)
         movable = jnp.where(seen.visits > 0, radius / 2, 1)
         ball = Box.of(jnp.zeros_like(laws), laws, laws + movable[None])
-        return Model.of(rewards, ball.next_values, lax.rsqrt(t))
+        return Model.of(rewards, ball.best_laws, lax.rsqrt(t))
 
 
 @register_variant
@@ -71,7 +71,7 @@ class UCRL2B(_Scalable):
         lower = larger(laws - radius, 0)
         room = smaller(laws + radius, 1) - lower
         box, tolerance = Box.of(lower, room, room), 1 / seen.time.astype(float)
-        return Model.of(seen.optimistic_rewards(reward_radius), box.next_values, tolerance)
+        return Model.of(seen.optimistic_rewards(reward_radius), box.best_laws, tolerance)
 
 
 @register_variant
@@ -99,5 +99,8 @@ class KLUCRL(_Scalable):
             next_values, hint = kl_ball.greatest_means(laws, plan.bias, radii, plan.hint)
             return plan._replace(hint=hint).swept(rewards + next_values, DAMPING)
 
+        def best_laws(plan: Iterate) -> Array:
+            return kl_ball.best_laws(laws, plan.bias, radii, plan.hint)
+
         rewards = seen.optimistic_rewards(reward_radius)
-        return Model(rewards, improve, lax.rsqrt(t), hint=jnp.zeros_like(n))
+        return Model(rewards, improve, best_laws, lax.rsqrt(t), hint=jnp.zeros_like(n))

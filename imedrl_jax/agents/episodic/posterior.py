@@ -10,7 +10,6 @@ from imedrl_jax.agents.episodic.base import EpisodicAgent, EpisodicState, Model
 from imedrl_jax.agents.parameters import choice, number
 from imedrl_jax.dirichlet import log_gammas, to_dirichlet
 from imedrl_jax.kernels.indexing import get
-from imedrl_jax.kernels.products import dot
 from imedrl_jax.kernels.reductions import larger
 from imedrl_jax.mdp import Transition
 from imedrl_jax.pytrees import register_variant
@@ -40,8 +39,8 @@ class PSRL(EpisodicAgent):
         rewards, laws = jax.nn.sigmoid(logs[0] - logs[1]), to_dirichlet(logs[2:])
         if self.known_rewards:
             rewards = seen.rescaled(state.known["mean_rewards"].T.ravel())
-        # A drawn law reaches every state, so the chain is aperiodic without damping.
-        return Model.of(rewards, lambda bias: dot(bias, laws), 1 / seen.time.astype(float), 1.0)
+        # A drawn law reaches every state, so a plan seldom needs damping.
+        return Model.of(rewards, lambda bias: laws, 1 / seen.time.astype(float), 1.0)
 
 
 @register_variant

@@ -1,12 +1,13 @@
 """What index policies share: a planned empirical MDP, and a contest between a state's actions.
 
-Inside these agents, rewards are measured from their upper bound in units of the reward scale, so
-m_max = 0, and shifting or scaling a task changes no action.
+Inside these agents, rewards are measured from their upper bound, so m_max = 0. Tolerances are
+relative to the rewards that were seen, so neither their unit nor the range's lower end matters.
 """
 
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from imedrl_jax.errors import InputError
 from imedrl_jax.kernels.indexing import ALL, get, select
 from imedrl_jax.kernels.reductions import smaller
 from imedrl_jax.mdp import Task, Transition
+from imedrl_jax.planning.extended import PLAIN_SWEEPS, rounding_of
 
 _TOLERANCES = [min(1e-3, 0.1 / math.sqrt(2 ** (31 - zeros))) for zeros in range(32)]
 """By the number of leading zeros of the time."""
@@ -40,6 +42,7 @@ class IndexState:
     limit_hits: Int[Array, "*batch"]
     reward_top: float = field(metadata={"static": True})
     reward_scale: float = field(metadata={"static": True})
+    """The unit of the prior's `reward_shortfall`."""
 
 
 State = TypeVar("State", bound=IndexState)
@@ -50,6 +53,7 @@ class IndexAgent(StagedAgent[State]):
     """Sweep until the bias is good enough, enclose the indexes, and narrow them until one wins."""
 
     compiles_whole: ClassVar[bool] = True
+    scratch_tables: ClassVar[int] = 2
 
     prior: UniformPrior = field(default_factory=UniformPrior)
     max_sweeps: ArrayLike = count(3000, "After this many sweeps in a step, use the bias in hand.")
@@ -81,12 +85,13 @@ class IndexAgent(StagedAgent[State]):
     def stages(self) -> tuple[Stage, ...]:
         return (
             Stage(self._needs_sweep, self._sweep, burst=4),
+            Stage(self._needs_plan, self._replan),
             Stage(lambda state, s: state.contest.state != s, self._open),
             Stage(lambda state, s: state.contest.undecided, self._narrow),
         )
 
     def update(self, state: State, transition: Transition, when: ArrayLike = True) -> State:
-        prior, transition = self._prior(state.known), self._rescaled(state, transition)
+        prior, transition = self._prior(state), self._rescaled(state, transition)
         return replace(
             state,
             model=state.model.add(prior, self._skeleton_visits, transition, when),
@@ -105,9 +110,9 @@ class IndexAgent(StagedAgent[State]):
             supports = facts["supports"].transpose(2, 1, 0)
             known["laws"] = supports / jnp.maximum(supports.sum(0, keepdims=True), 1.0)
         if "mean_rewards" in facts:
-            known["rewards"] = (facts["mean_rewards"].T - task.reward_range[1]) / task.reward_scale
+            known["rewards"] = facts["mean_rewards"].T - task.reward_range[1]
         state = IndexState(
-            model=EmpiricalModel.start(task, self._prior(known), self.reward_capacity),
+            model=None,  # type: ignore[arg-type]
             contest=Contest.between(jnp.int32(NOWHERE), zeros, zeros),
             known=known,
             steps=jnp.int32(0),
@@ -115,45 +120,62 @@ class IndexAgent(StagedAgent[State]):
             reward_top=task.reward_range[1],
             reward_scale=task.reward_scale,
         )
-        return vars(state)
+        model = EmpiricalModel.start(task, self._prior(state), self.reward_capacity)
+        return vars(state) | {"model": model}
 
     def _rescaled(self, state: State, transition: Transition) -> Transition:
         if "rewards" in state.known:
-            reward = self._prior(state.known).reward(transition.state, transition.action)
+            reward = self._prior(state).reward(transition.state, transition.action)
         else:
-            reward = smaller((transition.reward - state.reward_top) / state.reward_scale, 0)
+            reward = smaller(transition.reward - state.reward_top, 0)
         return replace(transition, reward=reward)
 
-    def _prior(self, known: dict[str, Array]) -> UniformPrior:
-        return InformedPrior(**vars(self.prior), **known) if known else self.prior
+    def _prior(self, state: IndexState) -> UniformPrior:
+        """With its shortfall in the rewards' own unit."""
+        shortfall = self.prior.reward_shortfall * state.reward_scale
+        prior = replace(self.prior, reward_shortfall=shortfall)
+        return InformedPrior(**vars(prior), **state.known) if state.known else prior
 
     def _settle(self, state: State, s: Array) -> tuple[State, Float[Array, " A"]]:
         """The state once planned, and every entry in the contest of `s`."""
-        state = finish(Stage(lambda x, _: self._may_sweep(x), self._sweep), state, s, None)
+        for stage in self.stages[:2]:
+            state = finish(stage._replace(needed=partial(stage.needed, always=True)), state, s, None)
         state = finish(self.stages[-1], self._open(state, s, exhaustive=True), s, None)
         return state, state.contest.lower
 
     def _tolerance(self, state: State) -> Array:
-        """min(1e-3, 0.1/√t), with t rounded down to a power of two."""
-        return get(jnp.asarray(_TOLERANCES), (lax.clz(state.steps + 1),))
+        """scale·min(1e-3, 0.1/√t), with t rounded down to a power of two."""
+        return state.model.scale * get(jnp.asarray(_TOLERANCES), (lax.clz(state.steps + 1),))
 
     def _is_stale(self, state: State) -> Array:
         return state.model.plan.exceeds(self._tolerance(state))
 
-    def _may_sweep(self, state: State) -> Array:
-        return self._is_stale(state) & (state.model.plan.sweeps < self.max_sweeps)
-
-    def _needs_sweep(self, state: State, s: Array) -> Array:
-        # An unplayed action comes first whatever the bias is.
+    def _needs_plan(self, state: State, s: Array, always: bool = False) -> Array:
+        """An unplayed action comes first whatever the bias is, so that needs none."""
         unavailable = get(state.model.plan.advantages, (ALL, s)) == -jnp.inf
         played = get(state.model.seen.visits, (ALL, s)) > 0
-        return self._may_sweep(state) & (played | unavailable).all()
+        due = self._is_stale(state) & (state.model.plan.sweeps < self.max_sweeps)
+        return due & ((played | unavailable).all() | always)
+
+    def _needs_sweep(self, state: State, s: Array, always: bool = False) -> Array:
+        """Sweeps are for routine changes. The rounding of a huge move would blur every state."""
+        plan = state.model.plan
+        small = 2 * rounding_of(plan.residual_high - plan.residual_low) < self._tolerance(state)
+        routine = small & (plan.sweeps < jnp.minimum(PLAIN_SWEEPS, self.max_sweeps - 1))
+        return self._needs_plan(state, s, always) & routine
 
     def _sweep(self, state: State, s: Array, key: Array | None) -> State:
-        state = self._improve_bias(state)
-        exhausted = self._is_stale(state) & ~self._may_sweep(state)
+        return self._planned(state, *state.model.sweep(self._prior(state), self._tolerance(state)))
+
+    def _replan(self, state: State, s: Array, key: Array | None) -> State:
+        model, prior = state.model, self._prior(state)
+        # Under lockstep this runs for every run, so one that does not need it gets no sweeps.
+        limit = jnp.where(self._is_stale(state), self.max_sweeps, 0)
+        found = model.replan(prior, self._tolerance(state), state.steps, limit)
+        state = self._planned(state, found, found.plan.bias - model.plan.bias)
+        exhausted = self._is_stale(state) & (found.plan.sweeps >= self.max_sweeps)
         return replace(state, limit_hits=state.limit_hits + exhausted)
 
-    def _improve_bias(self, state: State) -> State:
-        model, _ = state.model.sweep(self._prior(state.known), self._tolerance(state))
+    def _planned(self, state: State, model: EmpiricalModel, move: Float[Array, " S"]) -> State:
+        """Take on a model whose bias has moved."""
         return replace(state, model=model)

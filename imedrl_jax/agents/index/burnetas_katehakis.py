@@ -66,7 +66,7 @@ class BurnetasKatehakis(IndexAgent[BurnetasKatehakisState]):
         state, entries = self._settle(state, s)
         plan = state.model.plan
         base = plan.gain + get(plan.bias, (s,)) - plan.bias_low
-        return state.reward_top + state.reward_scale * (base + entries / _to_entry(state))
+        return state.reward_top + (base + entries / _to_entry(state, s))
 
     def _skeleton_visits(self, before: Array, visits: Int[Array, " A"], a: Array) -> Array:
         """If no action has log² N(s) visits, the most visited ones make the skeleton."""
@@ -83,12 +83,12 @@ class BurnetasKatehakis(IndexAgent[BurnetasKatehakisState]):
         model = state.model
         advantages, visits = get(model.plan.advantages, (ALL, s)), get(model.seen.visits, (ALL, s))
         available = advantages > -jnp.inf
-        headroom = jnp.where(available, model.headroom(self._prior(state.known), s, advantages), 0)
+        headroom = jnp.where(available, model.headroom(self._prior(state), s, advantages), 0)
         first = available & (visits == 0)
         if not exhaustive:
             first = jnp.where(first.any(), first, _forced(state, s))
         lower, upper = (
-            jnp.where(first, -jnp.inf, _to_entry(state) * index)
+            jnp.where(first, -jnp.inf, _to_entry(state, s) * index)
             for index in (advantages + headroom, advantages)
         )
         return replace(
@@ -101,14 +101,14 @@ class BurnetasKatehakis(IndexAgent[BurnetasKatehakisState]):
         self, state: BurnetasKatehakisState, s: Array, key: Array | None
     ) -> BurnetasKatehakisState:
         """Take one step in the search for the index of the action in doubt."""
-        model, prior, a = state.model, self._prior(state.known), state.contest.doubtful
+        model, prior, a = state.model, self._prior(state), state.contest.doubtful
         advantages = get(model.plan.advantages, (ALL, s))
         advantage, headroom = get(advantages, (a,)), get(model.headroom(prior, s, advantages), (a,))
         search = jax.tree.map(lambda x: get(x, (a,)), state.searches)
         dual = model.dual(prior, s, a, advantage, headroom, jnp.exp(search.log_odds))
         radius = jnp.log(jnp.maximum(state.steps + 1, 2.0)) / get(model.seen.visits, (a, s))
         search = search.step(dual, radius)
-        entry = _to_entry(state) * (advantage + headroom * search.rise)
+        entry = _to_entry(state, s) * (advantage + headroom * search.rise)
         return replace(
             state,
             contest=state.contest.narrowed(entry, jnp.where(search.done, entry, jnp.inf)),
@@ -121,13 +121,14 @@ def _log_squared(visits: Array) -> Int[Array, ""]:
     return jnp.ceil(jnp.log(jnp.maximum(visits, 1.0)) ** 2).astype(jnp.int32)
 
 
-def _tie_width(state: BurnetasKatehakisState) -> Array:
-    return value_tolerance(state.model.plan.bias_high - state.model.plan.bias_low)
+def _tie_width(state: BurnetasKatehakisState, s: Array) -> Array:
+    plan, scale = state.model.plan, state.model.scale
+    return value_tolerance(plan.bias_high - get(plan.bias, (s,)), jnp.where(scale > 0, scale, 1))
 
 
-def _to_entry(state: BurnetasKatehakisState) -> Array:
+def _to_entry(state: BurnetasKatehakisState, s: Array) -> Array:
     """The factor from an index to its entry in a contest, which the least entry wins."""
-    width = _tie_width(state)
+    width = _tie_width(state, s)
     return -tie_tolerance(width.dtype) / width
 
 
@@ -137,5 +138,5 @@ def _forced(state: BurnetasKatehakisState, s: Array) -> Bool[Array, " A"]:
     visits = get(model.seen.visits, (ALL, s))
     in_skeleton = visits >= get(model.skeleton_visits, (s,))
     advantages = jnp.where(in_skeleton, get(model.plan.advantages, (ALL, s)), -jnp.inf)
-    best = advantages >= greatest(advantages) - _tie_width(state)
+    best = advantages >= greatest(advantages) - _tie_width(state, s)
     return best & (~best | (visits < _log_squared(visits.sum() + 1))).all()

@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from imedrl_jax.divergence import Dual
 from imedrl_jax.kernels.indexing import ALL, get, put
 from imedrl_jax.kernels.reductions import extremes, larger
+from imedrl_jax.planning.extended import rounding_of
 
 
 @register_dataclass
@@ -26,7 +27,7 @@ class Certificates:
     """The terms of those bounds, for every pair."""
 
     intercept: Float[Array, "*batch A S"]
-    """D − x·Δ₀, or −∞ where nothing is known."""
+    """D − x·Δ₀ less its rounding error, or −∞ where nothing is known."""
     slope: Float[Array, "*batch A S"]
     tilt: Float[Array, "*batch A S"]
     drift: Float[Array, "*batch A S"]
@@ -74,7 +75,7 @@ class Certificates:
         """Record a fresh evaluation of a pair's dual."""
         return replace(
             self,
-            intercept=put(self.intercept, (a, s), dual.value - x * gap),
+            intercept=put(self.intercept, (a, s), dual.value - x * gap - rounding_of(x * gap)),
             slope=put(self.slope, (a, s), x),
             tilt=put(self.tilt, (a, s), dual.tilt),
             drift=put(self.drift, (a, s), 0),

@@ -13,6 +13,7 @@ from imedrl_jax.agents.base import choose_among
 from imedrl_jax.agents.index.base import IndexAgent, IndexState
 from imedrl_jax.agents.index.certificates import Certificates
 from imedrl_jax.agents.index.contest import NOWHERE, Contest, tie_tolerance
+from imedrl_jax.agents.index.model import EmpiricalModel
 from imedrl_jax.agents.index.stretches import Stretch
 from imedrl_jax.agents.parameters import choice
 from imedrl_jax.kernels.indexing import ALL, Index, get, put, select
@@ -50,7 +51,7 @@ class IMEDRL(IndexAgent[IMEDRLState]):
         return IMEDRLState(
             **self._start(task),
             certificates=Certificates.none(task.available.T),
-            odds=jnp.zeros(task.available.T.shape),
+            odds=jnp.full(task.available.T.shape, divergence.least_odds(float), float),
             last_actions=jnp.zeros(task.num_states, jnp.int32),
         )
 
@@ -128,8 +129,7 @@ class IMEDRL(IndexAgent[IMEDRLState]):
         """log² of the state's greatest count (Eq. 12), rounded up."""
         return before + _raises_skeleton(before, get(visits, (a,)))
 
-    def _improve_bias(self, state: IMEDRLState) -> IMEDRLState:
-        model, move = state.model.sweep(self._prior(state.known), self._tolerance(state))
+    def _planned(self, state: IMEDRLState, model: EmpiricalModel, move: Array) -> IMEDRLState:
         return replace(state, model=model, certificates=state.certificates.weaken(move))
 
     def _is_certain(
@@ -160,7 +160,7 @@ class IMEDRL(IndexAgent[IMEDRLState]):
         """Enclose the indexes of `s` in intervals, in O(A)."""
         visits = get(state.model.seen.visits, (ALL, s))
         state = replace(state, certificates=state.certificates.with_exact_logs(s, visits))
-        gaps, headroom = state.model.gaps(self._prior(state.known), s)
+        gaps, headroom = state.model.gaps(self._prior(state), s)
         certified = state.certificates.lower_bounds(s, gaps) if self.certificates else 0
         # By Jensen's inequality, K ≤ log(1 + gap/headroom) ≤ gap/headroom.
         upper = jnp.where(gaps > 0, gaps / headroom, 0)
@@ -174,7 +174,7 @@ class IMEDRL(IndexAgent[IMEDRLState]):
 
     def _narrow(self, state: IMEDRLState, s: Array, key: Array | None) -> IMEDRLState:
         """Take one Newton step on the dual of the action in doubt."""
-        model, prior, a = state.model, self._prior(state.known), state.contest.doubtful
+        model, prior, a = state.model, self._prior(state), state.contest.doubtful
         gap, headroom = (get(x, (a,)) for x in model.gaps(prior, s))
         max_odds = self._max_odds(state, headroom)
         odds = smaller(get(state.odds, (a, s)), max_odds)

@@ -36,13 +36,15 @@ class IMEDRL2022(IMEDRL):
         if self.certificates:
             raise InputError("Certificates do not hold for imed-rl-2022: leave them off.")
 
-    def _is_stale(self, state: IMEDRLState) -> Array:
-        plan = state.model.plan
-        return (plan.sweeps == 0) | plan.exceeds(1e-3)
+    def _tolerance(self, state: IMEDRLState) -> Array:
+        return jnp.asarray(1e-3 * state.reward_scale, float)
 
-    def _improve_bias(self, state: IMEDRLState) -> IMEDRLState:
+    def _is_stale(self, state: IMEDRLState) -> Array:
+        return (state.model.plan.sweeps == 0) | super()._is_stale(state)
+
+    def _sweep(self, state: IMEDRLState, s: Array, key: Array | None) -> IMEDRLState:
         """A full, undamped sweep. The plan's test is then the largest move of b − min b."""
-        model, move = state.model.sweep(self.prior, tolerance=0.0, damping=1.0)
+        model, move = state.model.sweep(self._prior(state), tolerance=0.0, damping=1.0)
         least, greatest = extremes(move)
         shift = model.plan.bias_low - state.model.plan.bias_low
         largest = jnp.maximum(greatest - shift, shift - least)
@@ -52,13 +54,13 @@ class IMEDRL2022(IMEDRL):
     def _index(self, state: IMEDRLState, pairs: Index, gaps: Array, kinf: Array) -> Array:
         inflated = kinf + jnp.log(_bound(state))
         index = get(state.model.seen.visits, pairs) * inflated + jnp.log(inflated)
-        best = gaps <= (1e-12 if gaps.dtype == jnp.float64 else 1e-7)
+        best = gaps <= state.reward_scale * (1e-12 if gaps.dtype == jnp.float64 else 1e-7)
         return jnp.where(best, get(state.certificates.log_visits, pairs), index)
 
     def _max_odds(self, state: IMEDRLState, headroom: Array) -> ArrayLike:
         """The code stops its variable B·x at 0.01 short of B/(B − γ)."""
-        return _bound(state) / (0.01 * headroom) - 1
+        return _bound(state) * state.reward_scale / (0.01 * headroom) - 1
 
 
 def _bound(state: IMEDRLState) -> Array:
-    return 1 + (state.model.plan.bias_high - state.model.plan.bias_low)
+    return 1 + (state.model.plan.bias_high - state.model.plan.bias_low) / state.reward_scale

@@ -5,6 +5,7 @@ Rewards here are at most 0: the agent measures them from their upper bound.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,10 +19,13 @@ from imedrl_jax.agents.index.priors import UniformPrior
 from imedrl_jax.divergence import Dual, evaluate
 from imedrl_jax.kernels.compilation import unless_batched
 from imedrl_jax.kernels.indexing import ALL, get, put
-from imedrl_jax.kernels.products import padded, sparse_product
-from imedrl_jax.kernels.reductions import greatest, larger
+from imedrl_jax.kernels.products import dot, padded, sparse_product
+from imedrl_jax.kernels.reductions import greatest, larger, least, smaller
 from imedrl_jax.mdp import Task, Transition
+from imedrl_jax.planning.extended import Iterate, converge, rounding_of
 from imedrl_jax.planning.sweeps import DAMPING, Plan
+
+_GAIN_DEPTHS = 8
 
 
 @register_dataclass
@@ -33,16 +37,30 @@ class EmpiricalModel:
     skeleton_visits: Int[Array, "*batch S"]
     """The visits that put an action in its state's skeleton."""
     plan: Plan
+    shallowest: Float[Array, "*batch"]
+    deepest: Float[Array, "*batch"]
+    """Of the rewards so far that lie below their bound, the least and the greatest depth."""
 
     @classmethod
     def start(cls, task: Task, prior: UniformPrior, capacity: int) -> "EmpiricalModel":
         available, zeros = task.available.T, jnp.zeros(task.num_states)
-        rewards = jax.vmap(jax.vmap(prior.reward))(*jnp.indices(available.shape)[::-1])
+        rewards = _for_pairs(prior.reward, available)
+        depths = jnp.where(available, -rewards, 0).ravel()
         return cls(
+            shallowest=least(jnp.where(depths > 0, depths, jnp.inf)),
+            deepest=greatest(depths),
             seen=Observations.none(task, capacity),
             skeleton_visits=jnp.zeros(task.num_states, jnp.int32),
             plan=Plan.start(zeros, jnp.where(available, rewards, -jnp.inf), available),
         )
+
+    @property
+    def scale(self) -> Float[Array, ""]:
+        """The unit of tolerances: how far below their bound the rewards that matter lie.
+
+        The deepest reward sets it, unless that is a penalty which a good policy avoids.
+        """
+        return smaller(larger(-_GAIN_DEPTHS * self.plan.gain, self.shallowest), self.deepest)
 
     def add(
         self,
@@ -80,7 +98,10 @@ class EmpiricalModel:
         skeleton_visits = put(self.skeleton_visits, (s,), needed, when)
         in_skeleton = get(seen.visits, (ALL, s)) >= get(skeleton_visits, (s,))
         residual = greatest(jnp.where(in_skeleton, get(advantages, (ALL, s)), -jnp.inf))
+        depth = jnp.where(when, -transition.reward, 0)
         return EmpiricalModel(
+            shallowest=jnp.where(depth > 0, smaller(depth, self.shallowest), self.shallowest),
+            deepest=larger(depth, self.deepest),
             seen=seen,
             skeleton_visits=skeleton_visits,
             plan=replace(plan, advantages=advantages).with_residual(s, residual, when),
@@ -102,6 +123,39 @@ class EmpiricalModel:
         plan, move = self.plan.sweep(expectation, skeleton, tolerance, damping)
         return replace(self, plan=plan), move
 
+    def replan(
+        self, prior: UniformPrior, tolerance: Array, time: Array, max_sweeps: ArrayLike
+    ) -> "EmpiricalModel":
+        """Plan from the counts, with `converge`. That also clears the advantages' rounding errors."""
+        (reward_weight, weight), plan = prior.weights, self.plan
+        seen, _ = lax.optimization_barrier((self.seen, plan.sweeps))  # as in `sweep`
+        visits, flat = seen.visits, replace(plan, bias=0 * plan.bias, bias_high=0 * plan.bias_high)
+        sums = dot(seen.reward_values * seen.reward_counts, jnp.ones(seen.reward_values.shape[-1]))
+        rewards = (sums.T + reward_weight * _for_pairs(prior.reward, visits)) / (visits + reward_weight)
+        rewards = jnp.where(plan.advantages > -jnp.inf, rewards, -jnp.inf)
+        skeleton = visits >= self.skeleton_visits[None]
+
+        def improve(now: Iterate) -> Iterate:
+            observed = dot(now.bias, seen.arrivals)[: visits.size].reshape(visits.shape)
+            pseudo = weight * prior.expectation(flat, now.bias)
+            values = rewards + (observed + pseudo) / (visits + weight)
+            swept = now.swept(jnp.where(skeleton, values, -jnp.inf).ravel(), DAMPING)
+            return swept._replace(hint=values)
+
+        def laws(now: Iterate) -> Array:
+            pseudo = _for_pairs(partial(prior.successors, replace(plan, bias=now.bias)), visits)
+            observed = seen.arrivals[:, : visits.size]
+            return (observed + weight * pseudo.reshape(visits.size, -1).T) / (
+                visits.reshape(1, -1) + weight
+            )
+
+        bias, depth = plan.bias - plan.bias_high, prior.depth(time) * len(plan.bias) * self.deepest
+        start = Iterate.start(bias, visits.size, depth, rewards)._replace(sweeps=plan.sweeps)
+        found = converge(improve, laws, start, tolerance / 2, max_sweeps)
+        bias, gain = found.before, found.residual_low + found.residual_span / 2
+        advantages = (found.hint - bias[None]) - gain
+        return replace(self, plan=Plan.of(gain, bias, advantages, skeleton, depth, found.sweeps))
+
     def headroom(self, prior: UniformPrior, s: Array, level: Array) -> Float[Array, " A"]:
         """B − γ for each action of `s`, where γ is the potential of the advantage `level`.
 
@@ -109,7 +163,7 @@ class EmpiricalModel:
         """
         plan = self.plan
         headroom = prior.best_bias(plan, s) - get(plan.bias, (s,)) - (plan.gain + level)
-        headroom = jnp.where(headroom > 4 * jnp.finfo(level.dtype).eps, headroom, 0)
+        headroom = jnp.where(headroom > rounding_of(self.scale), headroom, 0)
         return jnp.broadcast_to(headroom, plan.advantages.shape[:1])
 
     def gaps(self, prior: UniformPrior, s: Array) -> tuple[Float[Array, " A"], Float[Array, " A"]]:
@@ -143,6 +197,10 @@ class EmpiricalModel:
             ),
         )
         return unless_batched(_over_seen_rewards, _over_all_slots)(law, odds)
+
+
+def _for_pairs(function: Callable[[Array, Array], Array], like: Array) -> Float[Array, "A S ..."]:
+    return jax.vmap(jax.vmap(function))(*jnp.indices(like.shape)[::-1])
 
 
 class _NextStates(NamedTuple):

@@ -12,6 +12,7 @@ from imedrl_jax.agents.parameters import number
 from imedrl_jax.kernels.indexing import ALL, get
 from imedrl_jax.kernels.products import sparse_product
 from imedrl_jax.kernels.reductions import extremes, maxima_of_rows, mean, position_of_least
+from imedrl_jax.planning.extended import DEPTH_PER_STATE
 from imedrl_jax.planning.sweeps import Plan
 from imedrl_jax.pytrees import register_variant
 
@@ -29,7 +30,7 @@ class UniformPrior:
     """
 
     reward_shortfall: ArrayLike = number(
-        0.0, "How far the prior's reward lies below the upper bound, in reward scales."
+        0.0, "How far the prior's reward lies below the upper bound, as a share of a finite range."
     )
     reward_weight: ArrayLike = number(1.0, "How many observations the prior's reward counts for.")
     transition_weight: ArrayLike = number(1.0, "The same for the prior's next state.")
@@ -57,6 +58,10 @@ class UniformPrior:
     def best_bias(self, plan: Plan, s: Array) -> Float[Array, " #A"]:
         """B for each action of `s`: the most that its reward plus next bias can be."""
         return plan.bias_high[None]
+
+    def depth(self, time: Array) -> Float[Array, ""]:
+        """`DEPTH_PER_STATE` for this prior. A state that it connects to all others is never so deep."""
+        return DEPTH_PER_STATE + time / jnp.maximum(self.weights[1], 0.01)
 
     def next_states(
         self, plan: Plan, s: Array, a: Array, counts: Array, visits: Array
@@ -102,6 +107,9 @@ class InformedPrior(UniformPrior):
         if self.laws is None:
             return super().expectation(plan, move)
         return sparse_product(move, self.laws.reshape(len(move), -1)).reshape(-1, len(move))
+
+    def depth(self, time: Array) -> Float[Array, ""]:
+        return super().depth(time * (self.laws is None))
 
     def best_bias(self, plan: Plan, s: Array) -> Float[Array, " #A"]:
         best = super().best_bias(plan, s)

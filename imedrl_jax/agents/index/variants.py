@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from imedrl_jax.agents.index.base import IndexState
 from imedrl_jax.agents.index.imed_rl import IMEDRL, IMEDRLState
 from imedrl_jax.agents.index.priors import OptimisticPrior, UniformPrior
 from imedrl_jax.agents.parameters import number
@@ -36,7 +37,7 @@ class IMEDRLKnownSupport(IMEDRL):
 
     def _certified(self, state: IMEDRLState, s: Array, gaps: Array) -> Array:
         """K is infinite where even a pair's best outcome falls short."""
-        _, headroom = state.model.gaps(self._prior(state.known), s)
+        _, headroom = state.model.gaps(self._prior(state), s)
         return jnp.where((gaps > 0) & (headroom == 0), jnp.inf, super()._certified(state, s, gaps))
 
 
@@ -91,13 +92,14 @@ class IMEDRLLazy(IMEDRL):
     """
 
     threshold: ArrayLike = number(
-        0.01, "The span of the Bellman residual that prompts a plan, in reward scales."
+        0.01, "The span of the Bellman residual that prompts a plan, in the planner's scale."
     )
 
     def _is_stale(self, state: IMEDRLState) -> Array:
         plan, tolerance = state.model.plan, self._tolerance(state)
         in_earnest = (plan.sweeps > 0) | ((state.steps + 1) & state.steps == 0)
-        return plan.exceeds(jnp.where(in_earnest, tolerance, larger(self.threshold, tolerance)))
+        threshold = larger(self.threshold * state.model.scale, tolerance)
+        return plan.exceeds(jnp.where(in_earnest, tolerance, threshold))
 
 
 @register_variant
@@ -117,8 +119,8 @@ class IMEDRLOptimistic(IMEDRL):
                 "transition_weight the same value."
             )
 
-    def _prior(self, known: dict[str, Array]) -> UniformPrior:
-        return OptimisticPrior(**vars(self.prior))
+    def _prior(self, state: IndexState) -> UniformPrior:
+        return OptimisticPrior(**vars(super()._prior(state)))
 
 
 @register_variant
