@@ -1,5 +1,7 @@
 """The `imedrl` command: its options, and how it reports errors."""
 
+import io
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,9 +29,14 @@ Key = Annotated[int, typer.Option(help="The seed of all randomness.")]
 Out = Annotated[
     Path | None, typer.Option(help="The folder to write.", show_default="a new one in results/")
 ]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results there.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Delete the results there.")]
 Resume = Annotated[
-    bool, typer.Option("--resume", help="Continue the runs there, to the same or a later horizon.")
+    bool,
+    typer.Option(
+        "--resume",
+        help="Continue the runs there, to the same or a later horizon. With --overwrite, start "
+        "afresh if they are of another experiment.",
+    ),
 ]
 Table = Annotated[
     str, typer.Option(help="Print the table as text, csv or latex.", metavar="FORMAT")
@@ -122,6 +129,7 @@ def sweep(
         from imedrl_jax.commands.environment import Environment
         from imedrl_jax.commands.settings import Settings
         from imedrl_jax.commands.sweep import join_hosts, sweep
+        from imedrl_jax.experiments.hosts import together
 
         settings = Settings.read(
             agents,
@@ -135,7 +143,8 @@ def sweep(
             resume=resume,
         )
         join_hosts(coordinator, hosts, host)
-        sweep(list(map(Environment.read, envs)), settings, epsilon, vary or [])
+        with together() as team:
+            sweep(list(map(Environment.read, envs)), settings, epsilon, vary or [], team)
 
 
 @app.command()
@@ -203,6 +212,8 @@ def _command(x64: bool = False) -> Iterator[None]:
 
     from imedrl_jax.errors import InputError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("imedrl_jax"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -155,7 +155,8 @@ def _newton(dual_at: Callable[[Array], Dual], wanted: Array) -> Array:
 
 
 def _dual_of_one(law: Any, odds: Array) -> Dual:
-    return jax.tree.map(jnp.sum, _atom(*law[:2], (law[2], odds)))
+    values, weights, ends = law
+    return jax.tree.map(jnp.sum, _atom(values, weights, (ends, odds)))
 
 
 def _of_one(law: Any, wanted: Array) -> Array:

@@ -1,7 +1,7 @@
 """The error that bad input raises, and the checks that several modules share."""
 
+import contextlib
 import difflib
-import os
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
@@ -17,6 +17,11 @@ class InputError(ValueError):
 def is_concrete(*trees: Any) -> bool:
     """Whether values can be inspected, which they cannot while JAX traces them."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def at_once_if_concrete(*trees: Any) -> contextlib.AbstractContextManager[Any]:
+    """A block whose results can be inspected if its inputs can, even inside a user's `jit`."""
+    return jax.ensure_compile_time_eval() if is_concrete(*trees) else contextlib.nullcontext()
 
 
 def look_up(name: str, choices: Mapping[str, T], kind: str) -> T:
@@ -37,11 +42,6 @@ def canonical_name(name: str, choices: Collection[str], kind: str) -> str:
     close = difflib.get_close_matches(plain_name(name), names, n=1)
     hint = f" Did you mean {names[close[0]]!r}?" if close else ""
     raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
-
-
-def refuse_existing(path: str | os.PathLike[str], fix: str) -> None:
-    if os.path.exists(path):
-        raise InputError(f"{path} exists. {fix}")
 
 
 def whole_number(value: Any, name: str, least: int = 1, most: int = 2**31 - 1) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from imedrl_jax.errors import InputError, is_concrete
+from imedrl_jax.errors import InputError, at_once_if_concrete, is_concrete
 from imedrl_jax.kernels.indexing import get
 from imedrl_jax.kernels.wide import in_64_bits
 from imedrl_jax.rewards import RewardLaw
@@ -133,7 +133,8 @@ def as_mdp(mdp: Any) -> MDP:
     if mdp.transitions.ndim != 3:
         raise InputError("Expected one MDP, not a stack of them. For several, use jax.vmap.")
     floats = jax.dtypes.canonicalize_dtype(float)
-    cast = jax.tree.map(lambda x: jnp.asarray(x, bool if x.dtype == bool else floats), mdp)
+    with at_once_if_concrete(mdp):
+        cast = jax.tree.map(lambda x: jnp.asarray(x, bool if x.dtype == bool else floats), mdp)
     return replace(cast, layout=mdp.layout)
 
 
@@ -149,7 +150,8 @@ def mix(mdp: MDP, epsilon: ArrayLike) -> MDP:
     if is_concrete(epsilon) and not 0 <= np.asarray(epsilon) <= 1:
         raise InputError(f"epsilon is a probability: it must be in [0, 1], not {epsilon}.")
     mdp = as_mdp(mdp)
-    return replace(mdp, transitions=_mixture(mdp.transitions, mdp.available, epsilon))
+    with at_once_if_concrete(mdp, epsilon):
+        return replace(mdp, transitions=_mixture(mdp.transitions, mdp.available, epsilon))
 
 
 @jax.jit

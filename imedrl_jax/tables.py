@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from imedrl_jax.errors import InputError, is_concrete, look_up, whole_number
+from imedrl_jax.errors import InputError, at_once_if_concrete, is_concrete, look_up, whole_number
+from imedrl_jax.machine import refuse_beyond
 from imedrl_jax.mdp import MDP
-from imedrl_jax.rewards import Bernoulli, Constant, Finite, RewardLaw
+from imedrl_jax.rewards import Bernoulli, Constant, RewardLaw
 
 MAX_STATES = 4000
 MAX_TABLE_ENTRIES = 500_000_000
+_BYTES_PER_ENTRY = 32
+"""While a table is checked, it and its copies take this many."""
 
 
 def make_mdp(
@@ -31,8 +34,7 @@ def make_mdp(
     Args:
         P: Transition probabilities [S, A, S]. Rows that miss 1 by rounding alone (1e-5, or
             1e-6 for each successor if that is more) are normalised; others are refused.
-        R: Mean rewards [S, A], or rewards [S, A, S] by next state. The latter become each
-            pair's reward law, drawn independently of the next state.
+        R: Mean rewards [S, A], or [S, A, S] by next state. −∞ marks an unavailable action.
         rewards: "constant", "bernoulli", or, in place of `R`, a law from `imedrl_jax.rewards`.
         reward_range: The bounds that agents are told. Either may be infinite.
         initial: The first state, or its distribution [S].
@@ -43,36 +45,54 @@ def make_mdp(
     2
     """
     P = _transition_table(P)
-    available = _availability(available, P.shape[:2])
+    law = _reward_law(P.shape, R, rewards)
+    available = _availability(available, P, None if R is None else jax.tree.leaves(law)[0])
     xp = np if is_concrete(P, available) else jnp
     P = xp.where(available[..., None], P, np.eye(len(P))[:, None])
     P = _normalised(P, "Transitions from state {}, action {}")
-    law = _reward_law(P, R, rewards, available)
+    law = _by_next_state(law, P, available) if law.axes == 3 else law
+    law = law if R is None else _without_unavailable(law, available)
     bounds = _reward_range(reward_range)
     if is_concrete(law, available):
         _check_rewards(law, bounds, available)
     mdp = MDP(
         transitions=P,
         rewards=law,
-        initial=_initial_distribution(initial, len(P)),
+        initial=initial_distribution(initial, len(P)),
         available=available,
         reward_range=bounds,
     )
-    return jax.device_put(mdp)
+    with at_once_if_concrete(mdp):
+        return jax.device_put(mdp)
 
 
-def check_size(num_states: int, num_actions: int) -> None:
+def check_size(num_states: int, num_actions: int, rewards_per_pair: int = 1) -> None:
     """Refuse an MDP whose dense tables would be too large."""
-    if num_states > MAX_STATES or num_states**2 * num_actions > MAX_TABLE_ENTRIES:
+    pairs, sizes = num_states * num_actions, f"{num_states:,} states and {num_actions:,} actions"
+    if num_states > MAX_STATES or pairs * num_states > MAX_TABLE_ENTRIES:
         raise InputError(
-            f"{num_states:,} states and {num_actions:,} actions are too many. Tables are dense: "
-            f"use at most {MAX_STATES:,} states, with S·A·S at most {MAX_TABLE_ENTRIES:,}."
+            f"{sizes} are too many. Tables are dense: use at most {MAX_STATES:,} states, with "
+            f"S·A·S at most {MAX_TABLE_ENTRIES:,}."
         )
+    if pairs * rewards_per_pair > MAX_TABLE_ENTRIES:
+        raise InputError(
+            f"With {sizes}, there are too many distinct rewards. Every pair gets room for "
+            f"{rewards_per_pair:,}, and the limit for all is {MAX_TABLE_ENTRIES:,}. Round them."
+        )
+    entries = pairs * (num_states + rewards_per_pair)
+    refuse_beyond(_BYTES_PER_ENTRY * entries, f"Tables for {sizes}", "Use a smaller MDP.")
 
 
 def rounding_slack(outcomes: Any) -> Any:
     """How far the sum of so many typed probabilities may miss 1."""
     return 1e-6 * np.maximum(10, outcomes)
+
+
+def is_outside(rewards: Any, bounds: Any) -> Any:
+    """Compared in single precision, where a float32 0.1 equals the bound 0.1."""
+    with np.errstate(over="ignore"):
+        rewards, (low, high) = np.float32(rewards), np.array(bounds, np.float32)
+    return (rewards < low) | (rewards > high)
 
 
 def as_numbers(value: Any, name: str) -> Any:
@@ -94,6 +114,9 @@ def _refuse(mask: Any, place: str, fault: str, values: Any = None) -> None:
 
 
 def _transition_table(P: Any) -> Any:
+    shape: tuple[int, ...] = getattr(P, "shape", ())
+    if len(shape) == 3 and shape[0] == shape[2]:
+        check_size(*shape[:2])  # before a copy is made
     P = as_numbers(P, "P")
     if P.ndim != 3 or P.shape[0] != P.shape[2] or P.size == 0:
         swapped = P.ndim == 3 and P.shape[1] == P.shape[2]
@@ -103,12 +126,15 @@ def _transition_table(P: Any) -> Any:
     return P
 
 
-def _availability(available: Any, shape: tuple[int, ...]) -> Any:
+def _availability(available: Any, P: Any, R: Any) -> Any:
+    shape = P.shape[:2]
     mask = np.ones(shape) if available is None else as_numbers(available, "available")
     if mask.shape != shape:
         raise InputError(f"available must have shape {list(shape)}, not {list(mask.shape)}.")
     if is_concrete(mask):
         _refuse(~np.isin(mask, (0, 1)), "available[{}, {}]", "{:g} is not True or False", mask)
+        if R is not None and is_concrete(P, R) and (barred := np.isneginf(R)).any():
+            mask = mask * ~(barred if R.ndim == 2 else barred.any(2) & (barred | (P == 0)).all(2))
         _refuse(~mask.any(1), "State {}", "no action is available; give it one, such as a loop")
     return mask != 0
 
@@ -124,7 +150,7 @@ def _normalised(rows: Any, place: str) -> Any:
     return rows / rows.sum(-1, keepdims=True)
 
 
-def _initial_distribution(initial: Any, num_states: int) -> Any:
+def initial_distribution(initial: Any, num_states: int) -> Any:
     table = as_numbers(initial, "initial")
     if table.ndim == 0:
         if is_concrete(table):
@@ -144,50 +170,28 @@ def _reward_range(reward_range: Any) -> tuple[float, float]:
     return float(bounds[0]), float(bounds[1])
 
 
-def _reward_law(P: Any, R: Any, rewards: str | RewardLaw, available: Any) -> RewardLaw:
+def _reward_law(shape: tuple[int, ...], R: Any, rewards: str | RewardLaw) -> RewardLaw:
     if isinstance(rewards, RewardLaw):
         if R is not None:
             raise InputError("A reward law sets the mean rewards itself: leave R out.")
-        return _broadcast(rewards, P.shape[:2])
+        return _broadcast(rewards, shape)
     family = look_up(rewards, {"constant": Constant, "bernoulli": Bernoulli}, "reward family")
     if R is None:
         raise InputError("Give the mean rewards R, or a law from imedrl_jax.rewards as rewards=.")
     R = as_numbers(R, "R")
-    if R.shape not in (P.shape, P.shape[:2]):
+    if R.shape not in (shape, shape[:2]):
         raise InputError(
-            f"R must have shape [S, A] = {list(P.shape[:2])} or [S, A, S], not {list(R.shape)}."
+            f"R must have shape [S, A] = {list(shape[:2])} or [S, A, S], not {list(R.shape)}."
         )
-    xp = np if is_concrete(P, R, available) else jnp
-    if R.ndim == 2:
-        means = xp.where(available, R, 0)
-    else:
-        R = xp.where(available[..., None] & (P > 0), R, 0)
-        if family is Constant:
-            return _distinct_values(R, P) if xp is np else Finite(values=R, probabilities=P)
-        if xp is np:
-            _check_rewards(Finite(values=R, probabilities=P), (0, 1), available)
-        means = xp.minimum((P * R).sum(-1), 1)
-    return Constant(value=means) if family is Constant else Bernoulli(probability=means)
-
-
-def _distinct_values(R: Any, P: Any) -> Finite:
-    """The laws of rewards given by next state, with equal values merged."""
-    order = np.argsort(np.where(P > 0, R, np.inf), axis=-1)
-    R, P = np.take_along_axis(R, order, -1), np.take_along_axis(P, order, -1)
-    slot = np.cumsum((np.roll(R, 1, -1) != R) & (P > 0) & (np.arange(R.shape[-1]) > 0), -1)
-    values: Any = np.zeros((*R.shape[:2], slot.max() + 1))
-    probabilities: Any = np.zeros_like(values)
-    s, a, x = np.nonzero(P)
-    values[s, a, slot[s, a, x]] = R[s, a, x]
-    np.add.at(probabilities, (s, a, slot[s, a, x]), P[s, a, x])
-    return Finite(values=values, probabilities=probabilities)
+    return Constant(value=R) if family is Constant else Bernoulli(probability=R)
 
 
 def _broadcast(law: Any, shape: tuple[int, ...]) -> RewardLaw:
     tables = {f.name: as_numbers(getattr(law, f.name), f.name) for f in dataclasses.fields(law)}
     xp = np if is_concrete(tables) else jnp
+    axes = max(2, *(table.ndim - law.outcome_axes for table in tables.values()))
     outcomes = max(table.shape[-1:] or (1,) for table in tables.values())
-    shape += outcomes * law.outcome_axes
+    shape = shape[:axes] + outcomes * law.outcome_axes
     try:
         return type(law)(**{name: xp.broadcast_to(x, shape) for name, x in tables.items()})
     except ValueError:
@@ -195,16 +199,48 @@ def _broadcast(law: Any, shape: tuple[int, ...]) -> RewardLaw:
         raise InputError(f"Reward parameters must broadcast to {list(shape)}: {given}.") from None
 
 
+def _by_next_state(law: RewardLaw, P: Any, available: Any) -> RewardLaw:
+    """One law for each pair, if the next state makes no difference.
+
+    Otherwise a next state that a pair cannot reach pays as it does for the action likeliest to
+    reach it, which is what `mix` needs.
+    """
+    xp = np if is_concrete(law, P, available) else jnp
+    (S, A, _), P = P.shape, P * available[..., None]
+    s, a, x = np.ogrid[:S, :A, :S]
+    likeliest = P.argmax(2)[..., None]
+    usual = jax.tree.map(lambda table: table[s, a, likeliest], law)
+    if xp is np and all(
+        (table == own)[P > 0].all()
+        for table, own in zip(jax.tree.leaves(law), jax.tree.leaves(usual), strict=True)
+    ):
+        return jax.tree.map(lambda table: table[:, :, 0], usual)
+    reached = P.any(1, keepdims=True)
+    actions = xp.where((P > 0) | ~reached, a, P.argmax(1)[:, None])
+    return jax.tree.map(lambda table: table[s, actions, xp.where(reached, x, likeliest)], law)
+
+
+def _without_unavailable(law: RewardLaw, available: Any) -> RewardLaw:
+    xp = np if is_concrete(law, available) else jnp
+    mask = available[..., None] if law.axes == 3 else available
+    return jax.tree.map(lambda table: xp.where(mask, table, 0), law)
+
+
 def _check_rewards(law: RewardLaw, bounds: tuple[float, float], available: Any) -> None:
     place = "Rewards of state {}, action {}"
+    if law.axes == 3:
+        place, available = place + ", next state {}", available[..., None]
     for table in jax.tree.leaves(law):
-        missing = np.isnan(table).reshape(*available.shape, -1).any(-1)
+        missing = np.isnan(table).reshape(*table.shape[: law.axes], -1).any(-1)
         _refuse(available & missing, place, "a value is NaN")
     for mask, fault in law.faults():
         _refuse(available & mask, place, fault)
     least, greatest = law.support()
     _refuse(available & np.isinf(least) & (least == greatest), place, "a value is infinite")
+    floats = np.finfo(jax.dtypes.canonicalize_dtype(float))
+    for end in least, greatest:
+        huge = available & np.isfinite(end) & (np.abs(end) > floats.max)
+        _refuse(huge, place, "{:g} is too large for 32-bit floats; −inf bars an action", end)
     outside = f"{{:g}} is outside the range [{bounds[0]:g}, {bounds[1]:g}]; set reward_range="
-    # Compared in single precision, where a float32 0.1 equals the bound 0.1.
-    _refuse(available & (np.float32(least) < np.float32(bounds[0])), place, outside, least)
-    _refuse(available & (np.float32(greatest) > np.float32(bounds[1])), place, outside, greatest)
+    _refuse(available & is_outside(least, bounds), place, outside, least)
+    _refuse(available & is_outside(greatest, bounds), place, outside, greatest)

@@ -1,6 +1,5 @@
 """Print the tables of docs/choosing.md: every agent's regret, and its share of stuck seeds."""
 
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,7 +34,6 @@ def cell(agent: str, env: str) -> str:
 
 
 def main() -> None:
-    warnings.filterwarnings("ignore", "[^.]*The planner reached its limit")
     with ThreadPoolExecutor(2) as pool:  # one compiles while the other runs
         for envs in TABLES:
             print(f"\n| Agent | {' | '.join(envs)} |\n|---|{'--:|' * len(envs)}")

@@ -1,17 +1,41 @@
 """Reference data and small MDPs that several test files use."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from typer.testing import CliRunner
 
 import imedrl_jax as ij
+from imedrl_jax.cli import app
+
+DATA = Path(__file__).resolve().parent / "data"
 
 
 def reference(name):
-    return json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())
+    return json.loads((DATA / f"{name}.json").read_text())
+
+
+def case(name):
+    return ij.load_mdp(DATA / "cases" / name)
+
+
+def imedrl(command):
+    return CliRunner().invoke(app, command.split(), catch_exceptions=False)
+
+
+def launch(command, set_up="", **variables):
+    """The command in a process of its own, after some code."""
+    imports = "from imedrl_jax.cli import app; from imedrl_jax.simulation import job, resources"
+    program = "\n".join([imports, set_up, "app()"])
+    return subprocess.Popen(
+        [sys.executable, "-c", program, *command.split()], env=os.environ | variables
+    )
 
 
 ENVIRONMENTS = reference("environments")

@@ -8,7 +8,17 @@ import imedrl_jax as ij
 
 
 def solve(mdp):
-    """Each state's gain, and the gaps, at a discount so near 1 that it makes no difference."""
+    """Each state's gain, and the gaps."""
+    return _solve(mdp)[:2]
+
+
+def bias(mdp):
+    """As decimals."""
+    return _solve(mdp)[2]
+
+
+def _solve(mdp):
+    """At a discount so near 1 that it makes no difference."""
     P, R = np.asarray(mdp.transitions, float), np.asarray(mdp.rewards.mean, float)
     with localcontext(prec=300):
         rate, states = Decimal("1e-120"), range(len(P))
@@ -31,7 +41,11 @@ def solve(mdp):
         gaps = np.full(R.shape, np.inf)
         for s, a in moves:
             gaps[s, a] = Q[s, policy[s]] - Q[s, a]
-        return np.array([float(rate * x) for x in v]), np.where(gaps > 1e-60, gaps, 0)
+        return (
+            np.array([float(rate * x) for x in v]),
+            np.where(gaps > 1e-60, gaps, 0),
+            np.array(v) - v[0],
+        )
 
 
 def _moves(law, s):
@@ -100,8 +114,10 @@ def queue(rng):
 
 
 def _sparse(rng):
-    size = rng.choice([4, 9, 20])
-    base = ij.envs.random_mdp(size, 3, seed=rng.integers(2**31), successors=rng.integers(1, 4))
+    size, seed, successors = map(
+        int, (rng.choice([4, 9, 20]), rng.integers(2**31), rng.integers(1, 4))
+    )
+    base = ij.envs.random_mdp(size, 3, seed=seed, successors=successors)
     return np.array(base.transitions, float), np.array(base.rewards.mean, float)
 
 
@@ -130,4 +146,14 @@ def mixed_scales(rng):
     return _normalised(P * 10 ** -rng.uniform(0, 5, P.shape)), (R - 0.5) * scales
 
 
-FAMILIES = queue, rare_events, huge_penalties, mixed_scales
+def wells(rng):
+    """A line that drifts to both of its ends, whatever is played."""
+    size = rng.choice([8, 16, 32])
+    toward = rng.uniform(0.2, 0.5, 2)
+    against = toward * 10 ** -rng.uniform(0.1, 1.5, 2)
+    P = birth_and_death(size, against, toward)
+    P[size // 2 :] = birth_and_death(size, toward, against)[size // 2 :]
+    return P, rng.random((size, 2))
+
+
+FAMILIES = queue, wells, rare_events, huge_penalties, mixed_scales

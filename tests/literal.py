@@ -71,6 +71,13 @@ class IMEDRL:
         skeleton = self.visits >= np.log(np.maximum(1, self.visits.max(1, keepdims=True))) ** 2
         return np.ptp(np.where(skeleton, self.potentials(bias), -np.inf).max(1) - bias)
 
+    def scale(self, bias):
+        """Eight times the gain's distance from the bound, within those of the rewards."""
+        depths = [1 - r for row in self.rewards for c in row for r in c if r < 1 and c[r]] or [0]
+        return np.clip(
+            8 * (1 - (self.potentials(bias).max(1) - bias).min()), min(depths), max(depths)
+        )
+
     def indexes(self, s, bias, published=False):
         bias = bias - bias.min()
         potentials = self.potentials(bias)[s]

@@ -127,16 +127,19 @@ def proxy(q):
 
 
 class Noss(Optimist):
-    lazy = False
+    """Section 3 of Bourel, Maillard and Talebi (2020)."""
+
+    lazy, damping = False, 1.0
 
     def levels(self, n):
         delta, eta = DELTA / (self.S * self.A * (3 + 3 * self.S)), 1.12
-        peeled = eta / n * np.log(np.log(eta * n) * np.log(eta**2 * n) / delta / np.log(eta) ** 2)
+        logs = np.log(eta * n) * np.log(eta**2 * n if self.lazy else n)
+        peeled = eta / n * np.log(logs / delta / np.log(eta) ** 2) if logs else 1e9
         return peeled, (1 + 1 / n) / n, np.sqrt(n + 1) / delta
 
     def radius(self, n, variance):
         peeled, factor, odds = self.levels(n)
-        return min(
+        return (min if self.lazy else max)(
             np.sqrt(factor * np.log(odds) / 2), np.sqrt(2 * variance * peeled) + 7 * peeled / 3
         )
 
@@ -144,9 +147,11 @@ class Noss(Optimist):
         peeled, factor, odds = self.levels(n)
 
         def excess(q):
-            g = q * (1 - q) if self.lazy and q > max(p, 0.5) else proxy(q)
+            g = q * (1 - q) if q > max(p, 0.5) else proxy(q)
             bernstein = np.sqrt(2 * q * (1 - q) * peeled) + peeled / 3
-            return abs(q - p) - min(bernstein, np.sqrt(2 * factor * np.log(2 * odds) * g))
+            return abs(q - p) - min(
+                bernstein, np.sqrt(2 * factor * np.log((1 + self.lazy) * odds) * g)
+            )
 
         start = np.clip(p, 1e-9, 1 - 1e-9)
         lower = brentq(excess, 0, start) if p > 0 else 0
@@ -159,6 +164,7 @@ class Noss(Optimist):
             for pair, r in self.rewards.items()
             if r
         }
+        self.u = np.zeros(self.S)
         return super().plan()
 
     def next_value(self, pair, n, p):
@@ -175,10 +181,10 @@ class Noss(Optimist):
 
 
 class Lazy(Noss):
-    lazy, damping, sign = True, 1.0, 1
+    lazy, sign = True, 1
 
     def iterate(self):
-        self.u, rewards, sweeps, span = np.zeros(self.S), self.optimistic_rewards(), 0, np.inf
+        rewards, sweeps, span = self.optimistic_rewards(), 0, np.inf
         while span >= 1 / self.t and sweeps < 1000:
             top = np.arange(self.S) == best_first(self.u)[0]
             laws = np.broadcast_to(top, self.counts.shape).astype(float)

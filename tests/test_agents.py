@@ -20,8 +20,6 @@ TEXTS = [
 ]
 QUICK = ("psrl",)
 
-pytestmark = pytest.mark.filterwarnings("ignore:[^.]*planner reached its limit")
-
 
 @pytest.fixture(
     params=[pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in TEXTS]

@@ -1,24 +1,17 @@
 import csv
 import json
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from typer.testing import CliRunner
 
 import imedrl_jax as ij
-from imedrl_jax.cli import app
+from tests.common import imedrl, launch
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
-
-
-def imedrl(command):
-    return CliRunner().invoke(app, command.split(), catch_exceptions=False)
 
 
 def test_run_prints_and_writes_what_simulate_gives():
@@ -190,23 +183,9 @@ def test_resume_extends_a_run_and_refuses_other_settings():
     np.testing.assert_array_equal(ij.load_result("out/imed-rl.npz").counts, whole.counts)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_killed_command_goes_on_from_its_checkpoint(how):
-    command = "run river-swim-6 --seeds 4 --horizon 5e7 --out out"
-    program = (
-        "from imedrl_jax import cli, simulation; simulation.job._SAVE_SECONDS = 0.5; cli.app()"
-    )
-    with subprocess.Popen([sys.executable, "-c", program, *command.split()]) as process:
-        while not Path("out/settings.json").exists() and process.poll() is None:
-            time.sleep(0.02)
-        process.send_signal(how)
-    part = ij.load_result("out/imed-rl.npz")
-    assert (part.status == ij.Status.UNFINISHED).any()
-    assert part.counts.sum() > 0
-    assert imedrl(f"{command} --resume").exit_code == 0
-    whole = ij.simulate(ij.make_env("river-swim-6"), ij.IMEDRL(), 5e7, 4)
-    np.testing.assert_array_equal(ij.load_result("out/imed-rl.npz").regret, whole.regret)
+def test_output_that_is_not_unicode(capfdbinary):
+    assert launch("list ucrl2", PYTHONIOENCODING="cp1252").wait() == 0
+    assert b"reward_radius" in capfdbinary.readouterr().out
 
 
 def test_help_does_not_load_jax():

@@ -14,6 +14,7 @@ from imedrl_jax.agents.episodic.box import Box
 from imedrl_jax.agents.episodic.statistics import Statistics
 from imedrl_jax.dirichlet import log_gammas, to_dirichlet
 from imedrl_jax.kl_ball import greatest_means
+from imedrl_jax.sampling import quick_bits
 from tests import literal_episodic
 from tests.common import keys
 
@@ -119,6 +120,12 @@ def test_ucrl3s_test_values(compiled):
     found = upper[2, 0], lower[0, 0], upper[0, 0], unfloored[0, 1], lower[0, 1], rewards[0]
     np.testing.assert_allclose(found, [0.2278, 0.1786, 0.6326, 0.7722, 0.9931, 0.2839], atol=1e-4)
     assert (rewards[2], lower[0, 2], upper[0, 2]) == (1, 0, 1)
+
+
+def test_philox_is_jaxs_own(double):
+    key = jax.random.key(7)
+    theirs = jax.random.wrap_key_data(jax.random.key_data(key), impl="philox4x32")
+    np.testing.assert_array_equal(quick_bits(key, 50), jax.random.bits(theirs, (50,), np.uint32))
 
 
 def dirichlet(key, weights):

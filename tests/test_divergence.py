@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 
 import imedrl_jax as ij
 from imedrl_jax import divergence
+from imedrl_jax.kernels.logarithm import logarithm
 from tests import literal
 from tests.common import reference
 
@@ -81,3 +82,19 @@ def test_without_a_bound_any_mean_is_free():
 def test_refusals(values, weights):
     with pytest.raises(ij.InputError):
         ij.kinf(values, weights, 0.6, 1)
+
+
+def test_the_logarithm_keeps_its_digits(x64):
+    rng = np.random.default_rng(0)
+    x = np.r_[
+        10 ** rng.uniform(-300, 300, 1000),
+        1 + rng.normal(size=1000) * 10 ** -rng.uniform(1, 15, 1000),
+    ]
+    np.testing.assert_allclose(logarithm(jax.numpy.asarray(x)), np.log(x), rtol=1e-15)
+
+
+@pytest.mark.parametrize("penalty", [1e6, 1e30])
+def test_a_huge_penalty(penalty):
+    """The best tilt moves nearly all of the penalty's weight to the bound."""
+    expected = literal.kinf(np.array([-penalty, 0]), np.array([0.5, 0.5]), 0.5, 1)
+    assert ij.kinf([-penalty, 0], [1, 1], 0.5, 1) == pytest.approx(expected, rel=1e-5)

@@ -57,7 +57,7 @@ def test_names_ignore_case_and_separators():
     [
         (lambda: ij.make_env("for-room"), "Did you mean 'four-room'"),
         (lambda: envs.grid("S.G\n.."), "Line 2 .* 2 cells"),
-        (lambda: envs.grid("S.G\n.X."), "Line 2 .*'X'"),
+        (lambda: envs.grid("S.G\n.O."), "Line 2 .*'O'"),
         (lambda: envs.grid("S.."), "needs a goal"),
         (lambda: envs.grid(""), "empty"),
         (lambda: envs.grid("#.#SG"), "row 1, column 2"),

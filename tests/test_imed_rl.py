@@ -52,10 +52,13 @@ def check_against_algorithm_1(mdp, agent, reference, steps, skip=0):
         bias = np.array(bias)
         indexes = reference.indexes(s, bias, published)
         rounding = eps * (1 + np.ptp(bias))
-        assert indexes[a] <= indexes.min() + tie + 8 * rounding * reference.visits[s, a], t
+        assert indexes[a] <= indexes.min() + tie, t
         if indexes.min() > -np.inf:
             tolerance = 2e-3 if published else min(1e-3, 0.1 / np.sqrt(2 ** int(np.log2(t))))
-            assert reference.residual_span(bias) <= tolerance + 32 * rounding, t
+            assert (
+                reference.residual_span(bias)
+                <= tolerance * (1 if published else reference.scale(bias)) + 32 * rounding
+            ), t
         reference.update(s, a, reward, next_state)
     return np.mean([step[-1] for step in record])
 

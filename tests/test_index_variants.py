@@ -29,9 +29,8 @@ def test_the_known_support_variant_plays_its_least_index(skip, x64):
 def test_a_pair_that_cannot_be_best_is_left_alone():
     """Going back from RiverSwim's end forgoes more bias than any reward can repay."""
     mdp = ij.make_env("river-swim-6")
-    agents = ij.IMEDRL(), ij.agents.IMEDRLKnownSupport(max_sweeps=30)
-    with pytest.warns(RuntimeWarning, match="planner"):
-        plain, informed = (ij.simulate(mdp, x, 20_000, 32).counts[:, :, 1].mean() for x in agents)
+    agents = ij.IMEDRL(), ij.agents.IMEDRLKnownSupport()
+    plain, informed = (ij.simulate(mdp, x, 20_000, 32).counts[:, :, 1].mean() for x in agents)
     assert informed < plain / 3
 
 

@@ -16,21 +16,37 @@ def case(row):
         if row["env"] == "river-swim-6" and row["agent"] != "imed-rl-2022"
         else [pytest.mark.slow]
     )
-    # Undamped sweeps need not settle, and in a trap the estimated MDP all but falls apart.
-    if row["agent"] in ("imed-rl-2022", "psrl", "ucrl3") or row["env"].startswith("trap"):
-        marks.append(pytest.mark.filterwarnings("ignore:.*planner reached its limit"))
     return pytest.param(row, id=f"{row['env']}-{row['agent']}-{row['source']}", marks=marks)
 
 
+def assert_agrees(regret, row):
+    """The tolerances come from the reference alone, so stuck seeds cannot widen them.
+
+    Any law's p-quantile is at most √(p/(1 − p)) deviations above its mean (Cantelli).
+    """
+    mean, deviation = np.array(row["mean"]), np.array(row["sd"])
+    error = 4 * deviation * np.sqrt(1 / row["seeds"] + 1 / len(regret)) + 0.02 * mean
+    np.testing.assert_array_less(abs(regret.mean(0) - mean), error)
+    for level, reach in (0.1, 3), (0.5, 1), (0.9, 3), (0.98, 7):
+        distance = abs(np.quantile(regret, level, axis=0) - mean)
+        np.testing.assert_array_less(distance, reach * deviation + error)
+
+
 @pytest.mark.parametrize("row", [case(row) for row in reference("regret")])
-def test_mean_regret_agrees_with_the_reference(row):
+def test_regret_agrees_with_the_reference(row):
     seeds, times = max(64, min(row["seeds"], 256)), row["times"]
     agent = ij.make_agent(row["agent"])
-    regret = ij.simulate(environment(row["env"]), agent, times[-1], seeds, checkpoints=times).regret
-    error = np.sqrt(np.square(row["sd"]) / row["seeds"] + regret.var(0, ddof=1) / seeds)
-    np.testing.assert_array_less(
-        abs(regret.mean(0) - row["mean"]), 4 * error + 0.02 * np.array(row["mean"])
-    )
+    result = ij.simulate(environment(row["env"]), agent, times[-1], seeds, checkpoints=times)
+    assert_agrees(result.regret, row)
+
+
+def test_a_few_stuck_seeds_would_not_agree():
+    row = {"seeds": 64, "mean": [100], "sd": [20]}
+    regret = np.random.default_rng(0).normal(100, 20, (256, 1))
+    assert_agrees(regret, row)
+    for stuck, level in (1, 1e4), (8, 350):
+        with pytest.raises(AssertionError):
+            assert_agrees(np.r_[regret[stuck:], np.full((stuck, 1), level)], row)
 
 
 @pytest.mark.slow

@@ -44,7 +44,9 @@ def test_rounded_rows_are_accepted(row, x64):
             r"state 1, action 0: 1.5 is outside the range \[0, 1\]",
         ),
         ({"R": with_entry(R, (0, 1), np.nan)}, "state 0, action 1: .* NaN"),
-        ({"R": with_entry(R, (0, 1), -np.inf), "reward_range": (-np.inf, 1)}, "infinite"),
+        ({"R": with_entry(R, (0, 1), np.inf), "reward_range": (0, np.inf)}, "infinite"),
+        ({"R": with_entry(R, (0, 1), -1e99), "reward_range": (-np.inf, 1)}, "too large for 32"),
+        ({"R": with_entry(R, 0, -np.inf)}, "State 0: no action"),
         ({"R": R[0]}, "R must have shape"),
         ({"R": None}, "Give the mean rewards"),
         ({"R": 2 * R, "rewards": "bernoulli", "reward_range": (0, 2)}, "Bernoulli mean"),
@@ -103,15 +105,6 @@ def test_reset_and_step_under_jit_and_vmap():
     chex.assert_shape([starts, states, paid], (40_000,))
     found = [starts.mean(), states.mean(), paid.mean(), (states * paid).mean()]
     np.testing.assert_allclose(found, [0.8, 0.5, 0.2, 0.1], atol=0.01)
-
-
-def test_rewards_by_next_state_become_a_law_independent_of_it():
-    by_next_state = np.broadcast_to([0.2, 0.6, 0.2, 99], (4, 1, 4))
-    mdp = ij.make_mdp([[[0.1, 0.5, 0.4, 0]]] * 4, by_next_state)
-    np.testing.assert_allclose(mdp.rewards.values[0, 0], [0.2, 0.6])
-    np.testing.assert_allclose(mdp.mean_rewards, 0.4, rtol=1e-6)
-    states, paid = jax.vmap(lambda key: mdp.step(key, 0, 0))(keys(20_000))
-    assert paid[states == 1].mean() == pytest.approx(0.4, abs=0.01)
 
 
 def test_stepping_with_an_unavailable_action_gives_nan():

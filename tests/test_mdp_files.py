@@ -1,20 +1,14 @@
-"""Users' MDPs: files as they are really saved, and other libraries' formats."""
+"""Users' MDPs: files as they are really saved."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import chex
-import gymnasium
-import jax
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
-from scipy import sparse
 
 import imedrl_jax as ij
 from imedrl_jax.io import mdp_files
-from tests.common import keys, masked_mdp, sparse_mdp
+from tests.common import case, masked_mdp, sparse_mdp
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
@@ -66,13 +60,15 @@ def test_edge_lists_as_people_save_them(text, encoding):
         ("0,1,1,0.5", "0,1,1,0.7", "Line 3: the probabilities of state 0, action 1 sum to 1.2"),
         ("0,1,1,0.5", "0,1,1,-0.5", r"Line 4: the probability -0.5 is not in \[0, 1\]"),
         ("0,1,1,", "0,1,2,", "Line 4: the next_state 2 has no rows"),
-        ("0,0,0,1", "*0,0,0,1", r"Line 2: nothing leads to the state '\*0'; is it '0'"),
+        ("0,0,0,1", "*0,0,0,1", r"Line 3: are '\*0' and '0' one state or two"),
         ("0.75", "", "Line 5: the reward is missing"),
         ("0.75", "#N/A", "Line 5: the reward '#N/A' is not a number"),
         ("0.75", "NaN", "Line 5: the reward 'NaN' is not a number"),
         ("0.75", "0,75", "Line 5: there are too many cells"),
         ("0.75", '"1,000"', "Line 5: the comma in '1,000' is ambiguous"),
-        ("reward", "cost", "Line 1: the header must name the column reward"),
+        ("reward", "price", "Line 1: the header must name the column reward"),
+        ("reward", "reward,cost", "Line 1: give a reward or a cost"),
+        ("0.75", "inf", "Line 5: the reward inf is infinite"),
         ("reward", "reward,r", "column reward once"),
         (CLEAN.partition("\n")[2], "", "no rows"),
         (CLEAN.partition("\n")[0], "", "neither a header"),
@@ -93,10 +89,10 @@ def test_grids_as_people_save_them(text):
 
 
 def test_a_fault_in_a_grid_names_its_line():
-    with pytest.raises(ij.InputError, match=r"maze\.txt: Line 3 .*'X'"):
-        load("Title\n\nS.X\n..G", "maze.txt")
-    with pytest.raises(ij.InputError, match=r"Line 1 .*'X'"):
-        load("XX.\nS.G", "maze.txt")
+    with pytest.raises(ij.InputError, match=r"maze\.txt: Line 3 .*'O'"):
+        load("Title\n\nS.O\n..G", "maze.txt")
+    with pytest.raises(ij.InputError, match=r"Line 1 .*'O'"):
+        load("OO.\nS.G", "maze.txt")
 
 
 def test_limits(monkeypatch):
@@ -151,68 +147,74 @@ def test_archives():
             ij.load_mdp(f"{name}.npz")
 
 
-def test_the_axis_order_of_pymdptoolbox():
-    P, R = np.array([[[1, 0], [0, 1]], [[0.5, 0.5], [0.25, 0.75]]]), np.array([[0.1, 0], [0.2, 1]])
-    by_next_state = np.repeat(R.T[..., None], 2, -1)
-    matrices = [[sparse.csr_matrix(x) for x in table] for table in (P, by_next_state)]
-    for tables in (P, R), (matrices[0], R), (P, by_next_state), matrices:
-        assert ij.solve(ij.from_mdptoolbox(*tables)).gain == pytest.approx(2 / 3)
-    assert ij.from_mdptoolbox(P, [1, 4]).mean_rewards.tolist() == [[1, 1], [4, 4]]
-    with pytest.raises(ij.InputError, match="from_mdptoolbox"):
-        ij.make_mdp(np.full((2, 3, 3), 1 / 3), np.zeros((3, 2)))
+@pytest.mark.parametrize(
+    ("name", "gain"),
+    [
+        ("terminated-column", 0.5),
+        ("signed-names", 0.5),
+        ("coordinate-names", 1),
+        ("cost-column", -2),
+    ],
+)
+def test_ordinary_edge_lists(name, gain):
+    assert ij.solve(case(f"{name}.csv")).gain == gain
 
 
-def test_gymnasiums_tables(x64):
-    lake = ij.from_gymnasium(gymnasium.make("FrozenLake-v1"))
-    assert ij.solve(lake).gain == pytest.approx(0.017973856209, abs=1e-11)
-    taxi = ij.from_gymnasium(gymnasium.make("Taxi-v4"))
-    assert ij.solve(taxi).gain == pytest.approx(0.606732976282, abs=1e-11)
-    links = sparse.csr_array(np.asarray(taxi.transitions).sum(1))
-    reachable = sparse.csgraph.breadth_first_order(links, int(taxi.initial.argmax()))[0]
-    assert (taxi.reward_range, len(reachable)) == ((-10, 20), 400)
-    with pytest.raises(ij.InputError, match="no table P"):
-        ij.from_gymnasium(gymnasium.make("CartPole-v1"))
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("case-names.csv", "'A' and 'a' one state or two"),
+        ("zero-padded-names.csv", "'1' and '01' one state or two"),
+        ("idoutcome.csv", "2 models"),
+        ("lake.txt", "from_gymnasium"),
+    ],
+)
+def test_ambiguous_files(name, message):
+    with pytest.raises(ij.InputError, match=message):
+        case(name)
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:[^.]*planner reached its limit")
-def test_imed_rl_learns_frozen_lake():
-    lake = ij.from_gymnasium(gymnasium.make("FrozenLake-v1"))
-    regret = ij.simulate(lake, ij.IMEDRL(), 1e6, 16, checkpoints=[5e5]).regret
-    assert np.diff(regret).mean() / 5e5 < 0.02 * ij.solve(lake).gain
+def test_spellings_are_apart_if_only_that_is_an_mdp():
+    mdp = load("s,a,s',p,r\nAa,x,aa,1,1\nAa,X,Aa,1,0\naa,x,Aa,1,0")
+    assert (mdp.available.shape, ij.solve(mdp).gain) == ((2, 2), 0.5)
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_taxi_fits_in_memory():
-    program = """
-import re, gymnasium, imedrl_jax as ij
-ij.simulate(ij.from_gymnasium(gymnasium.make("Taxi-v4")), ij.IMEDRL(), 2000, 32)
-print(re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1])
-"""
-    assert int(subprocess.check_output([sys.executable, "-c", program])) < 2_000_000
+@pytest.mark.parametrize(
+    "header",
+    [
+        "s,a,sp,p,r",
+        "s,a,s_prime,transition_probability,r",
+        "source,a,target,p,r",
+        "s,a,new_state,p,r",
+    ],
+)
+def test_other_headers(header):
+    chex.assert_trees_all_equal(load(header + CLEAN[CLEAN.index("\n") :]), load(CLEAN))
 
 
-def test_our_mdps_as_gymnasium_environments():
-    check_env(ij.to_gymnasium(sparse_mdp()), skip_render_check=True)
-    env = ij.to_gymnasium(masked_mdp())
-    env.reset(seed=0)
-    state, _, _, _, info = env.step(1)
-    assert (state, info["action_mask"].tolist()) == (1, [1, 0])
-    assert env.step(1)[:4] == (1, 0, False, False)
-    assert env.step(0)[:2] == (0, pytest.approx(0.6))
+@pytest.mark.parametrize("heading", ["Done", "terminal"])
+def test_an_ended_episode_needs_no_next_state(heading):
+    assert ij.solve(load(f"s,a,s',p,r,{heading}\nx,go,y,1,0,\ny,go,end,1,1,TRUE")).gain == 0.5
 
 
-@pytest.mark.gymnax
-def test_our_mdps_as_gymnax_environments():
-    pytest.importorskip("gymnax")
-    env, params = ij.to_gymnax(ij.make_env("river-swim-6"))
+def test_rows_that_start_with_a_hash():
+    assert ij.solve(load("s,a,s',p,r\n#1,go,#2,1,0\n#2,go,#1,1,1\n# the end")).gain == 0.5
+    chex.assert_trees_all_equal(load(f"{CLEAN}# 1,1,0,1,1\n#state,a,b,c,d"), load(CLEAN))
+    with pytest.raises(ij.InputError, match="Line 6: is '#start' a comment or a name"):
+        load(f"{CLEAN}#start,0,0,1,0")
 
-    def swim(key):
-        _, state = env.reset(key, params)
-        position, _, _, terminated, truncated, _ = env.step(key, state, 0, params)
-        return position, terminated | truncated
 
-    positions, ended = jax.vmap(swim)(keys(4000))
-    assert (positions.mean(), ended.any()) == (pytest.approx(0.4, abs=0.03), False)
-    assert env.observation_space(params).n == 6
+def test_minus_infinity_bars_an_action():
+    chex.assert_trees_all_equal(load(f"{CLEAN}1,1,0,1,-inf"), load(CLEAN))
+
+
+@pytest.mark.parametrize("name", ["titled-grid", "x-walls", "spaces-grid"])
+def test_ordinary_grids(name):
+    assert case(f"{name}.txt").layout == ("#####", "#S.G#", "#####")
+
+
+def test_a_top_row_is_not_taken_for_a_title():
+    assert case("dropped-top-row.txt").layout[:2] == ("#####", "S....")
+    assert load("www\nS G\n   \nww ", "maze.txt").layout == ("###", "S.G", "...", "##.")
+    with pytest.raises(ij.InputError, match=r"Line 1 .*'O'"):
+        load("ooo\nS.G", "maze.txt")

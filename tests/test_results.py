@@ -12,9 +12,8 @@ import pytest
 
 import imedrl_jax as ij
 from imedrl_jax.simulation import job
-from tests.common import Fixed, keys, sparse_mdp
+from tests.common import DATA, Fixed, keys, sparse_mdp
 
-DATA = Path(__file__).parent / "data"
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 

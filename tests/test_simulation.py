@@ -289,7 +289,7 @@ def test_ctrl_c_stops_the_workers():
 def test_lockstep_runs_that_exceed_memory_go_in_groups(monkeypatch):
     mdp, agent = ij.make_env("river-swim-6"), Fixed(0)
     whole = ij.simulate(mdp, agent, 200, 7, driver="lockstep")
-    monkeypatch.setattr(resources, "_host_memory", lambda: 35_000)
+    monkeypatch.setattr(resources, "memory", lambda: 35_000)
     layouts = []
     monkeypatch.setattr(
         job, "lay_out", lambda *x: layouts.append(resources.lay_out(*x)) or layouts[0]

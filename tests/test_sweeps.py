@@ -1,10 +1,6 @@
-"""Sweeps, their statistics, and many devices and hosts."""
+"""Sweeps and their statistics."""
 
 import csv
-import os
-import socket
-import subprocess
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -62,7 +58,7 @@ def test_one_compilation_for_each_agent(mdps):
 def test_chunks_on_the_lockstep_driver_change_nothing(mdps, monkeypatch, x64):
     agents = {"q": ij.agents.QLearning()}
     whole = ij.sweep(mdps, agents, horizon=300, seeds=5, **GRID)
-    monkeypatch.setattr(resources, "_host_memory", lambda: 300_000)  # about 15 of the 60 runs
+    monkeypatch.setattr(resources, "memory", lambda: 300_000)  # about 15 of the 60 runs
     chunked = ij.sweep(mdps, agents, horizon=300, seeds=5, driver="lockstep", **GRID)
     np.testing.assert_array_equal(chunked.counts, whole.counts)
     np.testing.assert_allclose(chunked.regret, whole.regret, rtol=1e-12)
@@ -141,53 +137,13 @@ def test_refusals(found, mdps):
         ij.sweep(split, AGENTS)
 
 
-COMMAND = "sweep river-swim-6 --epsilon 0,0.1 --agent imed-rl --seeds 7 --horizon 2000 --x64 --out"
-
-
-def launch(arguments, **variables):
-    program = [sys.executable, "-c", "from imedrl_jax.cli import app; app()"]
-    return subprocess.Popen([*program, *arguments.split()], env=os.environ | variables)
-
-
-def assert_is_the_plain_sweep(path):
-    with jax.enable_x64(True):
-        plain = ij.sweep(ij.make_env("river-swim-6"), {"imed-rl": ij.IMEDRL()}, [0, 0.1], 2000, 7)
-    stored = ij.load_result(path)
-    chex.assert_trees_all_equal(stored.runs, plain.runs)
-    assert all(x is not None for x in stored.runs["imed-rl"].origin.snapshots.runs)
-    chex.assert_trees_all_equal(*(ij.resume(x, 2500).runs for x in (stored, plain)))
-
-
-@pytest.mark.slow
-def test_several_devices():
-    assert launch(f"{COMMAND} out", JAX_NUM_CPU_DEVICES="3").wait(120) == 0
-    assert_is_the_plain_sweep("out/sweep.npz")
-    program = """
-import chex, jax, imedrl_jax as ij
-def runs(horizon, **options):
-    mdp, agents = ij.make_env("river-swim-6"), {"a": ij.agents.UCRL2()}
-    return ij.sweep(mdp, agents, [0, 0.1], horizon, 5, checkpoints=[300], **options)
-one, part = runs(900, devices=jax.devices()[2:]), runs(300, driver="lockstep")
-many = ij.resume(part, 900, checkpoints=[], driver="lockstep")
-chex.assert_trees_all_close(one.runs, many.runs, rtol=1e-12)
-"""
-    variables = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_ENABLE_X64": "1"}
-    subprocess.run([sys.executable, "-c", program], env=variables, check=True, timeout=120)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("agreed", [True, False])
-def test_two_processes_on_loopback(agreed):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        place = f"--coordinator 127.0.0.1:{free.getsockname()[1]} --hosts 2"
-    hosts = [
-        launch(f"{COMMAND} out{i} {place} --host {i} --key {0 if agreed else i}") for i in (0, 1)
+def test_a_table_of_results_by_group(found):
+    cells = {"epsilon": 0, "discount": 0.9}
+    groups = {x: {y: found.sel(mdp=x, agent=y, **cells) for y in AGENTS} for x in found.axes["mdp"]}
+    rows = list(csv.DictReader(ij.summary_table(groups, "csv", baseline="Q & co").splitlines()))
+    assert [(x["group"], float(x["minus Q & co"]) == 0) for x in rows[2:]] == [
+        ("trap-river-6", False),
+        ("trap-river-6", True),
     ]
-    try:
-        assert [host.wait(120) for host in hosts] == [0 if agreed else 2] * 2
-    finally:
-        for host in hosts:
-            host.kill()
-    assert not Path("out1").exists()
-    if agreed:
-        assert_is_the_plain_sweep("out0/sweep.npz")
+    with pytest.raises(ij.InputError, match="a dict of results"):
+        ij.summary_table({"a": [1]})

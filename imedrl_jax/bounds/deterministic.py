@@ -109,7 +109,13 @@ def deterministic_lower_bound(
     else:
         laws, means = jax.tree.map(jnp.asarray, (laws, means))
         each, S = np.zeros(means.shape[:-2], means.dtype), len(table)
-        like = each, each, np.zeros(means.shape, means.dtype), each, np.zeros((*each.shape, S), "i4")
+        like: Any = (
+            each,
+            each,
+            np.zeros(means.shape, means.dtype),
+            each,
+            np.zeros((*each.shape, S), "i4"),
+        )
         lower, upper, rates, gain, cycle = on_host(for_each, like, laws, means)
     return DeterministicBound(
         lower=lower, upper=upper, rates=rates, gain=gain, optimal_cycle=cycle, method=method

@@ -87,7 +87,7 @@ def lower_bound(mdp: MDP, known_support: bool = False, independent: bool = False
 def _compiled(mdp: MDP, solution: Solution, known_support: bool, independent: bool) -> LowerBound:
     """In 64 bits, because K falls as the square of a gap that may be tiny beside the bias."""
     options = known_support, independent, np.finfo(mdp.transitions.dtype)
-    bound = in_turn_on_cpu(jax.jit(lambda *args: _lower_bound(*args, *options)))
+    bound = in_turn_on_cpu(jax.jit(lambda mdp, solution: _lower_bound(mdp, solution, *options)))
     return in_64_bits(bound, mdp, lax.stop_gradient(solution))
 
 

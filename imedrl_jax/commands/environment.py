@@ -45,9 +45,10 @@ class Environment:
             bounds |= {
                 "Proposition 2": partial(lower_bound, mdp),
                 "Proposition 2, known supports": partial(lower_bound, mdp, known_support=True),
-                "Eq. 9": partial(lower_bound, mdp, independent=True),
-                "Eq. 9, known supports": partial(lower_bound, mdp, True, True),
             }
+            if not mdp.pays_by_next_state:
+                bounds["Eq. 9"] = partial(lower_bound, mdp, independent=True)
+                bounds["Eq. 9, known supports"] = partial(lower_bound, mdp, True, True)
         if structure.is_deterministic(*tables):
             shared = self.name in PRESETS and PRESETS[self.name].rewards_by_state
             for kind in ["states"] * shared + ["edges"]:

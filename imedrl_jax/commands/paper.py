@@ -2,7 +2,6 @@
 
 import re
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,14 +10,14 @@ from typing import NamedTuple
 
 from imedrl_jax.agents import make_agent
 from imedrl_jax.commands.console import print_summary, print_table, progress_bar
-from imedrl_jax.commands.report import Report, curve_rows, picture_names
+from imedrl_jax.commands.report import Report, curve_rows
 from imedrl_jax.envs import make_env
 from imedrl_jax.errors import InputError, whole_number
 from imedrl_jax.experiments.summary import Summary
+from imedrl_jax.machine import cores
 from imedrl_jax.mdp import MDP, mix
 from imedrl_jax.plotting import plot_policy, plot_regret
 from imedrl_jax.simulation import Result, simulate
-from imedrl_jax.simulation.resources import cores
 
 _AGENTS = ("imed-rl", "imed-rl-2022", "psrl", "ucrl3", "q-learning")
 _KIND = "reward_regret"
@@ -104,19 +103,15 @@ def reproduce(
         for panel in panels
         for agent in _AGENTS
     }
-    names = [panel.file(agent) for panel, agent in jobs] + [f"{item}.csv" for item in items]
-    names += [name for item in items if item in _FIGURES for name in picture_names(item)]
     sizes = {x.file(agent): {"horizon": x.horizon, "seeds": n} for (x, agent), n in jobs.items()}
-    report = Report(out, "paper", names, {"key": key, "runs": sizes}, overwrite)
-
-    _compile(jobs, key)
-    done: dict[_Panel, dict[str, _Runs]] = {}
-    for item, panels in items.items():
-        for panel in panels:
-            if panel not in done:
+    with Report(out, "paper", {"key": key, "runs": sizes}, overwrite) as report:
+        _compile(jobs, key)
+        done: dict[_Panel, dict[str, _Runs]] = {}
+        for item, panels in items.items():
+            for panel in (x for x in panels if x not in done):
                 done[panel] = {x: _simulate(report, panel, x, jobs[panel, x], key) for x in _AGENTS}
-        (_figure if item in _FIGURES else _table)(report, item, {x: done[x] for x in panels})
-    report.announce("Figures, tables and runs")
+            (_figure if item in _FIGURES else _table)(report, item, {x: done[x] for x in panels})
+        report.announce("Figures, tables and runs")
 
 
 def _read_items(texts: Iterable[str]) -> list[str]:
@@ -151,13 +146,12 @@ def _compile(jobs: dict[tuple[_Panel, str], int], key: int) -> None:
 
 def _simulate(report: Report, panel: _Panel, agent: str, seeds: int, key: int) -> _Runs:
     bar = progress_bar(f"{panel.title}: {agent}", seeds * panel.horizon, transient=True)
-    with bar as progress, warnings.catch_warnings():
-        # As in the authors' code, some of these plans reach their limit. `_figure` says how many.
-        warnings.filterwarnings("ignore", "[^.]*The planner reached its limit")
+    with bar as progress:
         mdp, began = panel.mdp, time.perf_counter()
         result = simulate(mdp, make_agent(agent), panel.horizon, seeds, key, progress=progress)
         seconds = time.perf_counter() - began
-    report.add_runs(panel.file(agent), result)
+    with report.saving(panel.file(agent), resumable=False) as save:
+        save(result)
     return _Runs(result, seconds / seeds)
 
 
@@ -184,9 +178,6 @@ def _figure(report: Report, item: str, panels: dict[_Panel, dict[str, _Runs]]) -
             rows += [[panel.name, *row] for row in curve_rows(results, _KIND)]
             title = f"{item}: reward regret at T = {panel.horizon:,} on {panel.title}"
             print_summary(title, labelled, kind=_KIND)
-            for agent, result in results.items():
-                if hits := result.planner_limit_hits.mean():
-                    print(f"  {agent}: {hits:.2g} plans a run ended at the limit of sweeps.\n")
     report.add_table(f"{item}.csv", ["panel", "agent", *Summary._fields], rows)
 
 

@@ -1,13 +1,12 @@
 """The folder that a command writes."""
 
+import functools
 import json
 import re
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,13 @@ import jax.numpy as jnp
 
 from imedrl_jax.errors import InputError
 from imedrl_jax.experiments.summary import summarise
-from imedrl_jax.io.archive import replacing
+from imedrl_jax.files import claim, refuse_existing, replacing
+from imedrl_jax.io.results import versions
 from imedrl_jax.io.spreadsheets import write_csv
 from imedrl_jax.simulation import Result
+from imedrl_jax.simulation.saving import autosaving
 
+SWEEP_FILE = "sweep.npz"
 _SETTINGS = "settings.json"
 
 
@@ -28,66 +30,112 @@ def file_name(label: str) -> str:
     return re.sub(r"[^\w.,=+-]", "_", label)
 
 
-class Report:
-    """A folder, claimed before the work starts so that no run is wasted and none overwritten."""
+def runs_file(agent: str) -> str:
+    return f"{file_name(agent)}.npz"
+
+
+def _files_of(settings: Mapping[str, Any]) -> list[str]:
+    """All that the command with these settings can write, besides the settings."""
+    if "axes" in settings:
+        runs, tables, pictures = [SWEEP_FILE], ["sweep"], ["sweep"]
+    elif "agents" in settings:
+        runs = list(map(runs_file, settings["agents"]))
+        tables, pictures = ["regret"], ["regret", "exploration", "visits"]
+    elif "runs" in settings:
+        runs = [x for x in settings["runs"] if re.fullmatch(r"runs/[\w-]+/[\w-]+\.npz", x)]
+        pictures = [f"figure-{number}" for number in range(2, 10)]
+        tables = [*pictures, "table-1", "table-2"]
+    else:
+        return []
+    return [*runs, *(f"{x}.csv" for x in tables), *(x for y in pictures for x in picture_names(y))]
+
+
+class Report(ExitStack):
+    """A folder, claimed before the work starts so that no run is wasted and none overwritten.
+
+    It holds the files of one command only. Those of an earlier one go when the first new one comes.
+    """
 
     def __init__(
-        self,
-        folder: Path | None,
-        topic: str,
-        names: Iterable[str],
-        settings: dict[str, Any],
-        overwrite: bool,
+        self, folder: Path | None, topic: str, settings: dict[str, Any], overwrite: bool
     ) -> None:
-        """Claim the files `names`. The folder is by default a new one, named after `topic`."""
+        """The folder is by default a new one, named after `topic`."""
+        super().__init__()
         stamp = f"{file_name(topic)}-{datetime.now():%Y%m%d-%H%M%S-%f}"
-        self.folder = folder or Path("results", stamp)
-        self._settings = settings | {
-            "floats": str(jnp.result_type(float)),
-            "platform": jax.default_backend(),
-            "versions": {package: version(package) for package in ("imedrl_jax", "jax")},
-        }
-        for name in (_SETTINGS, *names):
-            if (path := self.folder / name).exists() and not overwrite:
-                raise InputError(f"{path} exists. Choose another --out, or add --overwrite.")
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder).close()
-        except OSError as error:
-            raise InputError(
-                f"Cannot write in {self.folder} ({error.strerror}). Choose another --out."
-            ) from None
+        self.folder, self._overwrite = folder or Path("results", stamp), overwrite
+        floats, platform = str(jnp.result_type(float)), jax.default_backend()
+        self._settings = settings | {"floats": floats, "platform": platform, "versions": versions()}
+        self._kept: Collection[str] = ()
+        self._begun = self._failed = False
 
-    def add_runs(self, name: str, result: Any) -> None:
-        """Store a result or a sweep at once, so that it outlasts an interruption."""
-        result.save(self.folder / name, overwrite=True)
-        with replacing(self.folder / _SETTINGS, overwrite=True) as file:
-            file.write(f"{json.dumps(self._settings, indent=2)}\n".encode())
+    def __enter__(self) -> "Report":
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(claim(self.folder / _SETTINGS))
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write in {self.folder} ({error.strerror}). Choose another --out."
+                ) from None
+            for name in () if self._overwrite else (_SETTINGS, *_files_of(self._settings)):
+                refuse_existing(self.folder / name, "Choose another --out, or add --overwrite.")
+            self.push(stack.pop_all())
+        return self
 
-    def earlier_settings(self) -> dict[str, Any]:
-        path = self.folder / _SETTINGS
-        try:
-            return dict(json.loads(path.read_bytes())) if path.exists() else {}
-        except (TypeError, ValueError):
-            raise InputError(f"{path} is damaged: delete it.") from None
+    def check_none_dropped(self) -> None:
+        """Refuse to resume if that would delete runs."""
+        earlier = self._earlier_settings()
+        agents = {runs_file(x): f" without --agent {x}" for x in earlier.get("agents", ())}
+        for name in sorted({*_files_of(earlier)} - {*_files_of(self._settings)}):
+            if name.endswith(".npz") and (self.folder / name).exists():
+                reason = agents.get(name, f", whose {name} is another command's")
+                raise InputError(f"Cannot resume {self.folder}{reason}.")
+
+    def keep(self, names: Collection[str]) -> None:
+        """These files hold runs that the command goes on from."""
+        self._kept = names
 
     @contextmanager
-    def resumable(self) -> Iterator[None]:
-        """On Ctrl-C, say how to go on."""
-        try:
-            yield
-        except KeyboardInterrupt:
-            print(
-                f"To go on, repeat the command with --out {self.folder} --resume", file=sys.stderr
-            )
-            raise
+    def saving(self, name: str, resumable: bool = True) -> Iterator[Callable[[Any], None]]:
+        """A function that stores a result or a sweep. If the work is stopped, say how to go on."""
+        with autosaving(self.folder / name, new=False) as autosave:
+            assert autosave is not None
+            try:
+                yield functools.partial(autosave, first=self._begin)
+            except (KeyboardInterrupt, SystemExit):
+                if resumable:
+                    advice = f"To go on, repeat the command with --out {self.folder} --resume"
+                    print(advice, file=sys.stderr)
+                raise
+        self._failed |= autosave.unsaved is not None
 
     def announce(self, what: str, table: str = "text") -> None:
         """A table that is meant for a file has the standard output to itself."""
+        if self._failed:
+            raise InputError(f"Some runs could not be saved in {self.folder}: see the warnings.")
         print(f"{what} are in {self.folder}", file=sys.stdout if table == "text" else sys.stderr)
 
     def add_table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        self._begin()
         write_csv(self.folder / name, header, rows, overwrite=True)
+
+    def _earlier_settings(self) -> dict[str, Any]:
+        """Empty unless a command wrote them, and they are whole."""
+        try:
+            settings = json.loads((self.folder / _SETTINGS).read_bytes())
+            return settings if "imedrl_jax" in settings["versions"] else {}
+        except (FileNotFoundError, LookupError, TypeError, ValueError):
+            return {}
+
+    def _begin(self) -> None:
+        if self._begun:
+            return
+        for name in {*_files_of(self._earlier_settings()), *_files_of(self._settings)}:
+            if name not in self._kept and (path := self.folder / name).parent.is_dir():
+                with claim(path):
+                    path.unlink(missing_ok=True)
+        with replacing(self.folder / _SETTINGS, overwrite=True) as file:
+            file.write(f"{json.dumps(self._settings, indent=2)}\n".encode())
+        self._begun = True
 
     @contextmanager
     def picture(self, stem: str, size: tuple[float, float]) -> Iterator[Any]:

@@ -1,14 +1,11 @@
 """`imedrl run`."""
 
-import functools
-
 from imedrl_jax.commands.agent_text import read_agents
 from imedrl_jax.commands.console import progress_bar
 from imedrl_jax.commands.environment import Environment
-from imedrl_jax.commands.report import Report, curve_rows, file_name, picture_names
+from imedrl_jax.commands.report import Report, curve_rows, runs_file
 from imedrl_jax.commands.resuming import continued
 from imedrl_jax.commands.settings import Settings
-from imedrl_jax.errors import InputError
 from imedrl_jax.experiments.summary import Summary
 from imedrl_jax.plotting import plot_exploration, plot_policy, plot_regret
 from imedrl_jax.plotting.policy import check_drawable
@@ -22,40 +19,28 @@ def run(
 ) -> None:
     mdp, horizon, seeds = environment.mdp, settings.horizon, settings.seeds
     agents = read_agents(settings.agents, mdp)
-    files = {label: f"{file_name(label)}.npz" for label in agents}
-    results = {
-        label: unstarted(mdp, x, horizon, seeds, settings.key) for label, x in agents.items()
+    blanks = {
+        runs_file(label): unstarted(mdp, x, horizon, seeds, settings.key)
+        for label, x in agents.items()
     }
     if visits:
         check_drawable(mdp)
-    names = ["regret.csv", *picture_names("regret"), *picture_names("exploration"), *files.values()]
     recorded = {"env": environment.name, "epsilon": environment.epsilon, "agents": list(agents)}
-    report = Report(
-        settings.out,
-        environment.name,
-        [*names, *picture_names("visits") * visits],
-        recorded | settings.recorded,
-        settings.overwrite or settings.resume,
-    )
-    if settings.resume:
-        if dropped := [x for x in report.earlier_settings().get("agents", []) if x not in agents]:
-            raise InputError(f"Cannot resume {report.folder} without --agent {dropped[0]}.")
-        results = {
-            label: continued(report.folder / files[label], x) for label, x in results.items()
-        }
+    replaces = settings.overwrite or settings.resume
+    with Report(settings.out, environment.name, recorded | settings.recorded, replaces) as report:
+        so_far, results = continued(blanks, settings, report), {}
+        for label in agents:
+            name = runs_file(label)
+            with report.saving(name) as save, progress_bar(label, seeds * horizon) as progress:
+                results[label] = complete(so_far[name], Options(progress=progress, save=save))
 
-    for label, result in results.items():
-        with report.resumable(), progress_bar(label, seeds * horizon) as progress:
-            save = functools.partial(report.add_runs, files[label])
-            results[label] = complete(result, Options(progress=progress, save=save))
-
-    title = f"{environment.title}, {seeds:,} seeds"
-    report.add_table("regret.csv", ["agent", *Summary._fields], curve_rows(results))
-    _draw_regret(report, environment, results, title, log_x, log_y)
-    if visits:
-        _draw_visits(report, environment, results)
-    settings.print_summary(title, results, next(iter(agents)))
-    report.announce("Results and regret.png", settings.table)
+        title = f"{environment.title}, {seeds:,} seeds"
+        settings.print_summary(title, results, next(iter(agents)))
+        report.add_table("regret.csv", ["agent", *Summary._fields], curve_rows(results))
+        _draw_regret(report, environment, results, title, log_x, log_y)
+        if visits:
+            _draw_visits(report, environment, results)
+        report.announce("Results and regret.png", settings.table)
 
 
 def _draw_regret(

@@ -25,10 +25,8 @@ class Settings:
     def read(
         cls, agents: list[str] | None, seeds: float, horizon: float, table: str, **rest: Any
     ) -> "Settings":
-        if rest["resume"] and (rest["overwrite"] or not (rest["out"] and rest["out"].is_dir())):
-            raise InputError(
-                "--resume needs the --out folder of an earlier run, and no --overwrite."
-            )
+        if rest["resume"] and not (rest["out"] and (rest["overwrite"] or rest["out"].is_dir())):
+            raise InputError("--resume needs the --out folder of an earlier run.")
         return cls(
             agents=agents or ["imed-rl"],
             seeds=whole_number(seeds, "--seeds"),

@@ -1,6 +1,5 @@
 """`imedrl sweep`."""
 
-import functools
 import itertools
 import re
 from contextlib import nullcontext
@@ -11,7 +10,7 @@ import numpy as np
 from imedrl_jax.commands.agent_text import read_agents
 from imedrl_jax.commands.console import progress_bar
 from imedrl_jax.commands.environment import Environment
-from imedrl_jax.commands.report import Report, picture_names
+from imedrl_jax.commands.report import SWEEP_FILE, Report
 from imedrl_jax.commands.resuming import continued
 from imedrl_jax.commands.settings import Settings
 from imedrl_jax.errors import InputError
@@ -19,13 +18,17 @@ from imedrl_jax.experiments.grid import Sweep
 from imedrl_jax.experiments.sweeping import complete_sweep, unstarted_sweep
 from imedrl_jax.plotting import plot_heatmap, plot_sweep
 from imedrl_jax.simulation.job import Options
+from imedrl_jax.simulation.team import Team
 
 MAX_VALUES = 10_000
-_RUNS = "sweep.npz"
 
 
 def sweep(
-    environments: list[Environment], settings: Settings, epsilon: str | None, vary: list[str]
+    environments: list[Environment],
+    settings: Settings,
+    epsilon: str | None,
+    vary: list[str],
+    team: Team,
 ) -> None:
     mdps = {environment.name: environment.mdp for environment in environments}
     first = environments[0]
@@ -48,28 +51,21 @@ def sweep(
         raise InputError(
             "There is nothing to sweep: give --epsilon, --vary or several environments."
         )
-    report = None
-    if jax.process_index() == 0:
-        report = Report(
-            settings.out,
-            f"sweep-{first.name}",
-            [_RUNS, "sweep.csv", *picture_names("sweep")],
-            {"env": list(mdps), "axes": found.axes} | settings.recorded,
-            settings.overwrite or settings.resume,
-        )
-    if settings.resume and settings.out:
-        found = continued(settings.out / _RUNS, found)
-
+    recorded = {"env": list(mdps), "axes": found.axes} | settings.recorded
+    replaces = settings.overwrite or settings.resume
+    report = Report(settings.out, f"sweep-{first.name}", recorded, replaces) if team.leads else None
     steps = sum(len(runs.status) for runs in found.runs.values()) * settings.horizon
-    with report.resumable() if report else nullcontext(), progress_bar("sweep", steps) as progress:
-        save = functools.partial(report.add_runs, _RUNS) if report else None
-        found = complete_sweep(found, Options(progress=progress, save=save))
-    if report:
-        title = f"{', '.join(mdps)}, {settings.seeds:,} seeds"
-        found.to_csv(report.folder / "sweep.csv", overwrite=True)
-        _draw(report, found, title)
-        settings.print_summary(title, found, next(iter(agents)))
-        report.announce("Results and sweep.png", settings.table)
+    with report or nullcontext():
+        found = continued({SWEEP_FILE: found}, settings, report)[SWEEP_FILE]
+        saving = report.saving(SWEEP_FILE) if report else nullcontext()
+        with saving as save, progress_bar("sweep", steps) as progress:
+            found = complete_sweep(found, Options(progress=progress, save=save, team=team))
+        if report:
+            title = f"{', '.join(mdps)}, {settings.seeds:,} seeds"
+            settings.print_summary(title, found, next(iter(agents)))
+            found.to_csv(report.folder / "sweep.csv", overwrite=True)
+            _draw(report, found, title)
+            report.announce("Results and sweep.png", settings.table)
 
 
 def join_hosts(coordinator: str | None, hosts: int | None, host: int | None) -> None:
@@ -79,6 +75,7 @@ def join_hosts(coordinator: str | None, hosts: int | None, host: int | None) -> 
         raise InputError(
             "Give --coordinator ADDRESS:PORT, --hosts N, and a --host from 0 to N − 1."
         )
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     # The coordinator listens at that address alone, and no cluster service is asked anything.
     jax.distributed.initialize(
         coordinator,

@@ -1,5 +1,6 @@
 """Slippery grid worlds, drawn as text or generated at random."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from imedrl_jax.rewards import Constant, TruncatedNormal
 from imedrl_jax.tables import check_size, make_mdp
 
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # up, down, left, right
+_OTHER_WALLS = str.maketrans("XW", "##")
 _LEGEND = "Use # for a wall, . for a free cell, S for a start and G for a goal."
 
 
@@ -25,8 +27,9 @@ def grid(
     run begins as after such a jump.
 
     Args:
-        layout: Rows of # (wall), . (free), S (start) and G (goal), as one string or a list.
-            Letter case, blank lines and spaces do not matter.
+        layout: Rows of # (wall, also X or W), . (free), S (start) and G (goal), as one string or a
+            list. Letter case and blank lines do not matter. In a layout without dots, a space is
+            a free cell, unless spaces set all cells apart.
         slip: The probability of staying put, and also of each of the two sideways moves.
         reward: What a goal pays.
         noise: If positive, goals pay a normal(reward, noise) truncated to [0, 1].
@@ -39,7 +42,6 @@ def grid(
     cells = read_layout(layout)
     free = cells != "#"
     kinds, size = cells[free], int(free.sum())
-    check_size(size, len(MOVES))
     goal = kinds == "G"
     starts = kinds == "S" if "S" in kinds else ~goal
     if not goal.any() or not starts.any():
@@ -86,21 +88,31 @@ def random_grid(rows: int, columns: int, *, seed: int = 0, walls: float = 0.3) -
 
 
 def read_layout(layout: str | Sequence[str]) -> np.ndarray:
-    """The cells, as a table of characters."""
-    lines = layout.splitlines() if isinstance(layout, str) else layout
-    rows = {n: "".join(line.split()).upper() for n, line in enumerate(lines, 1) if line.strip()}
+    """The cells, as a table of #, ., S and G."""
+    text = layout if isinstance(layout, str) else "\n".join(layout)
+    lines = text.upper().translate(_OTHER_WALLS).splitlines()
+    rows = {n: line.rstrip() for n, line in enumerate(lines, 1) if line.strip()}
     if not rows:
         raise InputError(f"The layout is empty. {_LEGEND}")
+    if "." in text or not re.search(r"\S\S", text):  # then spaces only set cells apart
+        rows = {n: "".join(row.split()) for n, row in rows.items()}
+    else:
+        start = min(len(row) - len(row.lstrip()) for row in rows.values())
+        end, numbers = max(map(len, rows.values())), range(min(rows), max(rows) + 1)
+        rows = {n: row.replace(" ", ".") for n in numbers if (row := lines[n - 1][start:end])}
+    if {"F", "H"} & (marks := set().union(*rows.values())) and marks <= set("SFHG"):
+        raise InputError("This is a map of Gymnasium's FrozenLake: read that with from_gymnasium.")
     width = len(rows[min(rows)])
     for number, row in rows.items():
-        if unknown := [cell for cell in row if cell not in "#.SG"]:
+        if unknown := re.search("[^#.SG]", row):
             raise InputError(f"Line {number} of the layout has {unknown[0]!r}. {_LEGEND}")
         if len(row) != width:
             raise InputError(
                 f"Line {number} of the layout has {len(row)} cells, but line {min(rows)} has "
                 f"{width}. {_LEGEND}"
             )
-    return np.array([list(row) for row in rows.values()])
+    check_size(sum(width - row.count("#") for row in rows.values()), len(MOVES))
+    return np.array(list(rows.values())).view("U1").reshape(len(rows), width)
 
 
 def _neighbour(cells: np.ndarray, move: tuple[int, int]) -> np.ndarray:

@@ -1,68 +1,156 @@
-"""Sharing a sweep between the processes that `jax.distributed.initialize` has joined."""
+"""Sharing a sweep between the processes that `jax.distributed.initialize` has joined.
 
-import json
-import zlib
-from dataclasses import replace
+They talk through the coordinator's store of keys and values. Unlike a collective, that has no time
+limit, and asks nothing of their devices. Each takes more runs whenever it has room, and posts them
+to host 0 as they go.
+"""
+
+import contextlib
+import hashlib
+import io
+import itertools
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
 
 from imedrl_jax.errors import InputError
-from imedrl_jax.experiments.grid import Sweep
-from imedrl_jax.io.recipes import fingerprint
-from imedrl_jax.simulation.job import Options, complete
-from imedrl_jax.simulation.result import Origin, Result
-from imedrl_jax.simulation.snapshots import Snapshots
+from imedrl_jax.io.results import arrays_of_runs, stored_runs
+from imedrl_jax.simulation.result import Result
+from imedrl_jax.simulation.saving import check_termination, orderly_termination
+from imedrl_jax.simulation.team import Part, Team
+
+_POLL_SECONDS = 0.05
+_PIECE_BYTES = 2**24
+_sweeps = itertools.count()
 
 
-def check_agreement(found: Sweep) -> None:
-    """Refuse to mix the runs of processes that were asked for different sweeps."""
+@contextlib.contextmanager
+def together() -> Iterator[Team]:
+    """All the hosts. If one of them leaves the block with an exception, so do the others."""
     if jax.process_count() == 1:
+        yield Team()
         return
-    recipes = [fingerprint(x.origin.recipe) for x in found.runs.values() if x.origin]
-    progress = [zlib.crc32(x.status.tobytes()) for x in found.runs.values()]
-    text = json.dumps([found.axes, found.times.tolist(), recipes, progress])
-    if len(set(process_allgather(np.uint32(zlib.crc32(text.encode()))).tolist())) > 1:
-        raise InputError("Every host must run the same sweep, from the same saved state if any.")
+    hosts = _Hosts(f"imedrl_jax/{next(_sweeps)}")
+    try:
+        with orderly_termination():
+            yield hosts
+    except BaseException:
+        hosts.stop()
+        raise
 
 
-def complete_together(result: Result, options: Options) -> Result:
-    """Each process completes every n-th run. Only the first saves, and only once all are done."""
-    if (count := jax.process_count()) == 1:
-        return complete(result, options)
-    shares = [np.arange(first, len(result.status), count) for first in range(count)]
-    own = shares[jax.process_index()]
-    result = complete(result, replace(options, save=None), own)
-    assert result.origin is not None
-    recipe, snapshots = result.origin
+class _Channel:
+    """One host's messages, in order. Each is deleted by the last of its readers."""
 
-    part = result.take(own)
-    leaves, structure = jax.tree.flatten(part)
-    for rows, *tables in zip(shares, *map(_gather, leaves), strict=True):
-        result.store(rows, jax.tree.unflatten(structure, tables))
-    saved = [np.zeros(0, np.uint32) if x is None else x for x in snapshots.take(own).runs]
-    words = _gather(np.concatenate([np.zeros(0, np.uint32), *saved]))
-    ends = _gather(np.cumsum([len(x) for x in saved], dtype=np.int64))
-    runs: list[Any] = [None] * len(result.status)
-    for first in range(count):
-        runs[first::count] = [
-            x if len(x) else None for x in np.split(words[first], ends[first])[:-1]
+    def __init__(self, store: Any, name: str, readers: int) -> None:
+        self._store, self._name, self._readers, self._passed = store, name, readers, 0
+
+    def send(self, message: bytes) -> None:
+        key, starts = f"{self._name}/{self._passed}", range(0, len(message), _PIECE_BYTES)
+        for number, start in enumerate(starts):
+            self._store.key_value_set_bytes(
+                f"{key}/{number}", message[start : start + _PIECE_BYTES]
+            )
+        self._store.key_value_set(f"{key}/ready/pieces", str(len(starts)))
+        self._passed += 1
+
+    def receive(self) -> bytes | None:
+        key = f"{self._name}/{self._passed}"
+        if not (ready := self._store.key_value_dir_get(f"{key}/ready")):
+            return None
+        pieces = [
+            self._store.key_value_try_get_bytes(f"{key}/{n}") for n in range(int(ready[0][1]))
         ]
-    layout = int(_gather(np.array([snapshots.layout]))[0][0])
-    result = replace(result, origin=Origin(recipe, Snapshots(layout, runs)))
-    if options.save and jax.process_index() == 0:
-        options.save(result)
-    return result
+        if self._store.key_value_increment(f"{key}/read", 1) == self._readers:
+            self._store.key_value_delete(key)
+        self._passed += 1
+        return b"".join(pieces)
 
 
-def _gather(rows: np.ndarray) -> list[np.ndarray]:
-    """Each process's array, of any length. It travels as bytes, so that no type is narrowed."""
-    data = np.frombuffer(rows.tobytes(), np.uint8)
-    sizes = process_allgather(np.array([data.size], np.int64).view(np.uint8)).view(np.int64)[:, 0]
-    padded = process_allgather(np.pad(data, (0, max(1, sizes.max()) - data.size)))
-    return [
-        np.frombuffer(x[:size].tobytes(), rows.dtype).reshape(-1, *rows.shape[1:])
-        for x, size in zip(padded, sizes, strict=True)
-    ]
+class _Hosts(Team):
+    """An empty message says that its sender has nothing more for the job in hand."""
+
+    def __init__(self, name: str) -> None:
+        from jax._src.distributed import global_state  # JAX has no public name for its client
+
+        super().__init__()
+        self._store: Any = global_state.client
+        self._name, self._host, self._job = name, jax.process_index(), 0
+        self.size, self.leads = jax.process_count(), self._host == 0
+        self._channels = [
+            _Channel(self._store, f"{name}/from/{host}", 1 if host else self.size - 1)
+            for host in range(self.size)
+        ]
+        self._working: set[int] = set()
+
+    def agree(self, settings: bytes) -> None:
+        key = f"{self._name}/settings"
+        self._store.key_value_set(f"{key}/{self._host}", hashlib.sha256(settings).hexdigest())
+        while len(digests := self._store.key_value_dir_get(key)) < self.size:
+            self._pause()
+        if len({digest for _, digest in digests}) > 1:
+            raise InputError(
+                "Every host must run the same sweep, from the same saved state if any."
+            )
+
+    def begin(self) -> None:
+        self._job += 1
+        self._working = set(range(1, self.size)) if self.leads else {self._host}
+
+    def claim(self, count: int) -> slice:
+        end = self._store.key_value_increment(f"{self._name}/claimed/{self._job}", count)
+        return slice(end - count, end)
+
+    def post(self, part: Part) -> None:
+        if not self.leads:
+            with self._lock:
+                self._channels[self._host].send(_encoded(part))
+
+    def fetch(self) -> Iterator[Part]:
+        for host in sorted(self._working) if self.leads else ():
+            while message := self._channels[host].receive():
+                yield _decoded(message)
+            if message is not None:
+                self._working.remove(host)
+
+    def is_done(self) -> bool:
+        if self._host in self._working:
+            self._working.clear()
+            self._channels[self._host].send(b"")
+        return not self._working
+
+    def share(self, whole: Result) -> Iterator[Part]:
+        assert whole.origin is not None
+        if self.leads:
+            rows = np.arange(len(whole.status))
+            self._channels[0].send(_encoded(Part(rows, whole, whole.origin.snapshots.runs)))
+            return
+        while (message := self._channels[0].receive()) is None:
+            self._pause()
+        yield _decoded(message)
+
+    def check(self) -> None:
+        if stopped := self._store.key_value_dir_get(f"{self._name}/stopped"):
+            raise InputError(f"Host {stopped[0][1]} has stopped, so the sweep cannot go on.")
+
+    def stop(self) -> None:
+        if not self._store.key_value_dir_get(key := f"{self._name}/stopped"):
+            self._store.key_value_set(f"{key}/{self._host}", str(self._host))
+
+    def _pause(self) -> None:
+        check_termination()
+        self.check()
+        time.sleep(_POLL_SECONDS)
+
+
+def _encoded(part: Part) -> bytes:
+    np.savez(file := io.BytesIO(), rows=part.rows, **arrays_of_runs(part.result, part.snapshots))
+    return file.getvalue()
+
+
+def _decoded(message: bytes) -> Part:
+    with np.load(io.BytesIO(message), allow_pickle=False) as arrays:
+        return Part(arrays["rows"], *stored_runs(arrays))

@@ -1,23 +1,31 @@
 """`resume`: going on from a finished or an interrupted result."""
 
+import contextlib
+import filecmp
 import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
 from imedrl_jax.errors import InputError, whole_number
 from imedrl_jax.experiments.grid import Sweep
+from imedrl_jax.experiments.hosts import together
 from imedrl_jax.experiments.sweeping import complete_sweep
-from imedrl_jax.io.recipes import OwnAgent, fingerprint
+from imedrl_jax.files import claim, replacing
+from imedrl_jax.io.recipes import OwnAgent, fingerprint, nearly_same
 from imedrl_jax.io.results import load_result
 from imedrl_jax.simulation.arguments import recorded_times
-from imedrl_jax.simulation.batch import saver
 from imedrl_jax.simulation.job import Options, complete
-from imedrl_jax.simulation.recipe import Recipe, Recorder
+from imedrl_jax.simulation.recipe import EDITION, Recipe, Recorder
 from imedrl_jax.simulation.resources import check_room_for_results
 from imedrl_jax.simulation.result import Origin, Result, Status
+from imedrl_jax.simulation.saving import autosaving
+from imedrl_jax.simulation.team import Team
 
 
 def resume(
@@ -46,20 +54,41 @@ def resume(
     Returns:
         A new result or sweep, in the precision of the old one.
     """
-    save = saver(autosave)
-    if isinstance(result, str | os.PathLike):
-        path, result = result, load_result(result)
-        save = save or (lambda found: found.save(path, overwrite=True))
-    options = Options(progress=progress, save=save, driver=driver, devices=devices)
-    if isinstance(result, Result):
-        return complete(extended(result, horizon, checkpoints, agent, record), options)
-    if not isinstance(result, Sweep) or not isinstance(agent, Mapping | None):
-        raise InputError("resume takes a result, a sweep or a file; for a sweep, agent is a dict.")
-    own = agent or {}
-    runs = {
-        label: extended(x, horizon, checkpoints, own.get(label)) for label, x in result.runs.items()
-    }
-    return complete_sweep(replace(result, runs=runs), options)
+    with contextlib.ExitStack() as stack:
+        source = result if isinstance(result, str | os.PathLike) else None
+        updated = source if autosave is None else None
+        if updated and jax.process_count() == 1 and os.path.exists(updated):
+            stack.enter_context(claim(updated))  # before it is read
+        stored = load_result(source) if source else result
+        team = stack.enter_context(together()) if isinstance(stored, Sweep) else Team()
+        if isinstance(stored, Result):
+            longer: Any = extended(stored, horizon, checkpoints, agent, record)
+        elif isinstance(stored, Sweep) and isinstance(own := agent or {}, Mapping):
+            runs = {
+                x: extended(y, horizon, checkpoints, own.get(x)) for x, y in stored.runs.items()
+            }
+            longer = replace(stored, runs=runs)
+        else:
+            raise InputError(
+                "resume takes a result, a sweep or a file; for a sweep, agent is a dict."
+            )
+        target = (updated or autosave) if team.leads else None
+        save = stack.enter_context(autosaving(target, new=not updated))
+        if updated and team.leads:
+            keep_if_outdated(Path(updated), stored)
+        options = Options(progress=progress, save=save, driver=driver, devices=devices, team=team)
+        return (complete if isinstance(longer, Result) else complete_sweep)(longer, options)
+
+
+def keep_if_outdated(path: Path, stored: Any) -> None:
+    """Runs of an earlier edition are about to be repeated, so copy their file first."""
+    origin = (next(iter(stored.runs.values())) if isinstance(stored, Sweep) else stored).origin
+    if origin and (edition := origin.recipe.edition) != EDITION:
+        copy = path.with_stem(f"{path.stem}.edition-{edition}")
+        while copy.exists() and not filecmp.cmp(path, copy, shallow=False):
+            copy = copy.with_stem(f"{copy.stem}+")
+        with path.open("rb") as old, replacing(copy, overwrite=True) as new:
+            shutil.copyfileobj(old, new)
 
 
 def extended(
@@ -69,7 +98,10 @@ def extended(
     agent: Any = None,
     record: Recorder | None = None,
 ) -> Result:
-    """A copy of `result` with room for the later times, and all that is needed to run it."""
+    """A copy of `result` with room for the later times, and all that is needed to run it.
+
+    Runs of an earlier edition start again, since their regret would not match that of later steps.
+    """
     if result.origin is None or len(result.status) != result.origin.recipe.runs:
         raise InputError(
             "This result does not say how it was made: it comes from run, from a file of format 1, "
@@ -93,7 +125,9 @@ def extended(
         raise InputError(f"Time {missed[0]:,} is past, and was not recorded: leave it out.")
     times = np.r_[old, wanted[wanted > old[-1]]]
     check_room_for_results([recipe], len(times))
-    longer = Result.blank(recipe, times).with_records_like(result.records)
+    longer = Result.blank(replace(recipe, edition=EDITION), times).with_records_like(result.records)
+    if recipe.edition != EDITION:
+        return longer
     longer.store(slice(None), result)
     longer.status[...] |= Status.UNFINISHED.value * (len(times) > len(old))
     return replace(longer, origin=Origin(recipe, snapshots.take(range(recipe.runs))))
@@ -102,6 +136,8 @@ def extended(
 def check_same(stored: Recipe, asked: Recipe) -> None:
     """Refuse to continue runs with other settings than they began with."""
     before, now = fingerprint(stored), fingerprint(asked)
+    if stored.edition != asked.edition and nearly_same(stored.mdp, asked.mdp):
+        del before["MDP"]  # editions may round a mixture differently
     for name in before:
         if before[name] != now[name]:
             detail = "" if name == "MDP" else f": {before[name]}, not {now[name]}"

@@ -1,5 +1,6 @@
 """`sweep`: agents, their parameters, MDPs and mixtures, in every combination."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,15 +11,16 @@ import numpy as np
 
 from imedrl_jax.agents.parameters import numeric_fields
 from imedrl_jax.errors import InputError, canonical_name, is_concrete, whole_number
-from imedrl_jax.experiments import hosts
 from imedrl_jax.experiments.grid import Sweep, axis_name
+from imedrl_jax.experiments.hosts import together
+from imedrl_jax.io.recipes import fingerprint
 from imedrl_jax.mdp import MDP
 from imedrl_jax.simulation.arguments import as_key, as_staged, recorded_times
-from imedrl_jax.simulation.batch import saver
-from imedrl_jax.simulation.job import Options
+from imedrl_jax.simulation.job import Options, prepare
 from imedrl_jax.simulation.recipe import Recipe
 from imedrl_jax.simulation.resources import check_room_for_results
 from imedrl_jax.simulation.result import Result
+from imedrl_jax.simulation.saving import autosaving
 from imedrl_jax.tables import as_numbers
 
 
@@ -56,11 +58,10 @@ def sweep(
     >>> found.axes, found.sel(epsilon=0.01).counts.shape
     ({'agent': ('IMED-RL',), 'epsilon': (0.0, 0.01)}, (4, 6, 2))
     """
-    options = Options(
-        progress=progress, save=saver(autosave), driver=driver, devices=devices, resumable=resumable
-    )
-    blank = unstarted_sweep(mdp, agents, epsilon, horizon, seeds, key, parameters, checkpoints)
-    return complete_sweep(blank, options)
+    with together() as team, autosaving(autosave if team.leads else None) as save:
+        blank = unstarted_sweep(mdp, agents, epsilon, horizon, seeds, key, parameters, checkpoints)
+        how: Any = {"driver": driver, "devices": devices, "resumable": resumable}
+        return complete_sweep(blank, Options(progress=progress, save=save, team=team, **how))
 
 
 def unstarted_sweep(
@@ -115,8 +116,10 @@ def unstarted_sweep(
 
 def complete_sweep(found: Sweep, options: Options) -> Sweep:
     """Take every run to the horizon. `options.save` is given the whole sweep."""
-    hosts.check_agreement(found)
+    if options.team.size > 1:
+        options.team.agree(_settings_of(found))
     runs, save, progress, done = dict(found.runs), options.save, options.progress, 0
+    jobs = {}
     for label, result in found.runs.items():
 
         def save_all(result: Result, label: str = label) -> None:
@@ -127,10 +130,19 @@ def complete_sweep(found: Sweep, options: Options) -> Sweep:
             if progress:
                 progress(before + steps)
 
-        own = replace(options, save=save and save_all, progress=report)
-        runs[label] = hosts.complete_together(result, own)
+        jobs[label] = prepare(result, replace(options, save=save and save_all, progress=report))
         done += len(result.status) * int(result.times[-1])
+    # No work starts until every agent is known to fit every cell.
+    for label, job in jobs.items():
+        runs[label] = job()
     return replace(found, runs=runs)
+
+
+def _settings_of(found: Sweep) -> bytes:
+    """What hosts must have in common, for their runs to make one sweep."""
+    recipes = [fingerprint(x.origin.recipe) for x in found.runs.values() if x.origin]
+    text = json.dumps([found.axes, found.times.tolist(), recipes])
+    return b"".join([text.encode(), *(x.status.tobytes() for x in found.runs.values())])
 
 
 def _values(values: Any, name: str) -> tuple[float, ...]:

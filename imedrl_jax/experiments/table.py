@@ -14,7 +14,7 @@ _HEADINGS = "mean", "std. error", "10%", "median", "90%", "worst"
 
 
 def summary_table(
-    results: Mapping[str, Result] | Sweep,
+    results: Mapping[str, Any] | Sweep,
     format: str = "text",
     *,
     baseline: str | None = None,
@@ -24,7 +24,7 @@ def summary_table(
     """A row for each result, or for each cell of a sweep.
 
     Args:
-        results: Results by label, or a sweep.
+        results: Results by label, such dicts by the label of a group, or a sweep.
         format: "text", "csv" (with all digits) or "latex" (for the booktabs package).
         baseline: An agent's label. Each row then gets its paired difference from that agent, with
             a confidence interval and a p-value. Otherwise the interval is that of the mean.
@@ -34,10 +34,7 @@ def summary_table(
     from tabulate import tabulate
 
     format = canonical_name(format, ("text", "csv", "latex"), "format")
-    if isinstance(results, Sweep):
-        cells = list(results.cells())
-    else:
-        cells = [({"agent": label}, result) for label, result in results.items()]
+    cells = _cells(results)
     by_labels = {tuple(labels.values()): result for labels, result in cells}
     if not cells or baseline not in {None, *(labels[0] for labels in by_labels)}:
         raise InputError("summary_table needs results, and a baseline must be one of their labels.")
@@ -46,7 +43,8 @@ def summary_table(
         found = [float(x[-1]) for x in summarise(by_labels[labels], kind, confidence)[1:]]
         if baseline is None:
             return found
-        other = by_labels[baseline, *labels[1:]]
+        if (other := by_labels.get((baseline, *labels[1:]))) is None:
+            raise InputError(f"{labels[-1]} has no result for the baseline, {baseline}.")
         return [*found[:-2], *compare(by_labels[labels], other, kind, confidence)]
 
     interval = [f"{100 * confidence:g}% CI from", "to"]
@@ -70,3 +68,18 @@ def summary_table(
     # After the end of a row, LaTeX would read a leading [ or * as part of the command.
     latex = tabulate(shown, header, "latex_booktabs", disable_numparse=True, colalign=sides)
     return latex.replace("\n [", "\n {[}").replace("\n *", "\n {*}")
+
+
+def _cells(results: Any) -> list[tuple[dict[str, Any], Result]]:
+    if isinstance(results, Sweep):
+        return list(results.cells())
+    cells = [({"agent": x}, y) for x, y in results.items()] if isinstance(results, Mapping) else []
+    if all(isinstance(group, Mapping) for _, group in cells):
+        cells = [
+            ({"agent": label, "group": outer["agent"]}, result)
+            for outer, group in cells
+            for label, result in group.items()
+        ]
+    if not all(isinstance(result, Result) for _, result in cells):
+        raise InputError("summary_table takes a sweep, a dict of results, or a dict of such dicts.")
+    return cells

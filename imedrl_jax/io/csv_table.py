@@ -1,6 +1,7 @@
 """A table as people and spreadsheets save it, with errors that name the line."""
 
 import csv
+import math
 import re
 from collections.abc import Collection, Mapping
 from fractions import Fraction
@@ -45,6 +46,7 @@ class Table:
     """The cells under a header, by column."""
 
     def __init__(self, lines: list[str], header: Header, required: Collection[str]) -> None:
+        """Rows that start with # are kept if they fill those columns: see `remarks`."""
         place, columns = f"Line {header.line + 1}", header.columns
         for name in [*required, *filter(None, columns)]:
             if columns.count(name) != 1:
@@ -53,12 +55,22 @@ class Table:
                     f"{', '.join(required)}."
                 )
         self._lines: list[int] = []
-        if not (rows := self._read(lines, header)):
+        if not (rows := self._read(lines, header, [columns.index(x) for x in required])):
             raise InputError(f"{place}: there are no rows under the header.")
+        self.remarks = {
+            row: cells[0].strip() for row, cells in enumerate(rows) if _is_remark(cells)
+        }
+        """The first cell of each such row."""
         self.cells = {x: [row[i].strip() for row in rows] for i, x in enumerate(columns) if x}
         for name in required:
             if "" in self.cells[name]:
                 raise self.fault(self.cells[name].index(""), f"the {name} is missing.")
+
+    def drop(self, rows: Collection[int]) -> None:
+        def others(column: list[Any]) -> list[Any]:
+            return [x for row, x in enumerate(column) if row not in rows] if rows else column
+
+        self._lines, self.cells = others(self._lines), {x: others(y) for x, y in self.cells.items()}
 
     def fault(self, row: int, text: str) -> InputError:
         return InputError(f"Line {self._lines[row]}: {text}")
@@ -90,19 +102,33 @@ class Table:
             raise self.fault(row, f"the {name} {text!r} is not a number.")
         return [np.array([values[text] for text in cells]) for cells in columns.values()]
 
-    def _read(self, lines: list[str], header: Header) -> list[list[str]]:
+    def _read(self, lines: list[str], header: Header, required: list[int]) -> list[list[str]]:
         reader, width, rows = _rows(lines[header.line :], header.separator), len(header.columns), []
         try:
             headings = next(reader)
             for row in reader:
-                if "".join(row).strip() and not row[0].startswith(("#", "```")) and row != headings:
-                    self._lines.append(header.line + reader.line_num)
-                    rows.append(row + [""] * (width - len(row)))
-                    if "".join(row[width:]).strip():
-                        raise self.fault(-1, "there are too many cells. Quote a decimal comma.")
+                if not "".join(row).strip() or row[0].startswith("```") or row == headings:
+                    continue
+                row += [""] * (width - len(row))
+                if _is_remark(row) and not _might_be_data(row, width, required):
+                    continue
+                self._lines.append(header.line + reader.line_num)
+                rows.append(row)
+                if "".join(row[width:]).strip():
+                    raise self.fault(-1, "there are too many cells. Quote a decimal comma.")
         except csv.Error as error:
             raise InputError(f"Line {header.line + reader.line_num}: {error}.") from None
         return rows
+
+
+def _is_remark(row: list[str]) -> bool:
+    return row[0].startswith("#")
+
+
+def _might_be_data(row: list[str], width: int, required: list[int]) -> bool:
+    cells = [row[i].strip() for i in required]
+    numbers = sum(not math.isnan(_number(x.lstrip("#"))) for x in cells)
+    return all(cells) and numbers >= 2 and not "".join(row[width:]).strip()
 
 
 def _number(text: str) -> float:

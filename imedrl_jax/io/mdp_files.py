@@ -1,29 +1,29 @@
 """`load_mdp` and `save_mdp`."""
 
 import io
+import math
 import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 
 from imedrl_jax.envs.grids import grid
 from imedrl_jax.errors import InputError, plain_name
+from imedrl_jax.files import PathLike, replacing
 from imedrl_jax.io import edge_list
-from imedrl_jax.io.archive import PathLike, reading, replacing, write_archive
+from imedrl_jax.io.archive import reading, shape_of, write_archive
 from imedrl_jax.io.csv_table import find_header
-from imedrl_jax.io.outcomes import range_for
-from imedrl_jax.io.recipes import mdp_arrays, same_kind, stored_law
+from imedrl_jax.io.outcomes import range_of_tables
+from imedrl_jax.io.recipes import mdp_arrays, nearly_same, stored_law
 from imedrl_jax.io.spreadsheets import write_csv
 from imedrl_jax.mdp import MDP, as_mdp
-from imedrl_jax.tables import make_mdp
+from imedrl_jax.tables import check_size, make_mdp
 
-FORMAT_VERSION = 1
-MAX_TEXT_BYTES, MAX_ARCHIVE_BYTES = 200_000_000, 8_000_000_000
+FORMAT_VERSION = 2
+MAX_TEXT_BYTES = 200_000_000
 
 _ARRAYS = {
     "P": ("p", "t", "transitions", "transition"),
@@ -66,7 +66,7 @@ def save_mdp(mdp: MDP, path: PathLike, *, overwrite: bool = False) -> None:
         rows = edge_list.edge_list_rows(mdp)
         write_csv(path, next(rows), rows, overwrite)
     elif suffix == ".txt":
-        if not (mdp.layout and _is_plain_grid(mdp, mdp.layout)):
+        if not (mdp.layout and nearly_same(mdp, grid(mdp.layout))):
             raise InputError("Text holds only a grid with the default settings: save as .npz.")
         with replacing(path, overwrite) as file:
             file.write("".join(f"{row}\n" for row in mdp.layout).encode())
@@ -74,24 +74,18 @@ def save_mdp(mdp: MDP, path: PathLike, *, overwrite: bool = False) -> None:
         raise InputError(f"The name {path} must end in .npz, .csv or .txt.")
 
 
-def _is_plain_grid(mdp: MDP, layout: tuple[str, ...]) -> bool:
-    plain = grid(layout)
-    tables = zip(jax.tree.leaves(mdp), jax.tree.leaves(plain), strict=True)
-    return same_kind(mdp, plain) and all(np.allclose(x, y, 1e-6, 0) for x, y in tables)
-
-
 def _read_archive(path: Path, archive: Any, rewards: str, reward_range: Any, initial: Any) -> MDP:
-    if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARCHIVE_BYTES:
-        raise InputError(f"{path} unpacks to more than the limit, {MAX_ARCHIVE_BYTES / 1e9:g} GB.")
     names = {plain_name(name): name for name in archive}
     found = {ours: names[x] for ours, theirs in _ARRAYS.items() for x in theirs if x in names}
+    for shape in (shape_of(archive, name) for name in found.values()):
+        if len(shape) == 3:
+            check_size(shape[-1], math.prod(shape) // max(shape[-1], 1) ** 2)
     tables = {name: archive[x] for name, x in found.items()}
     if "reward_law" in archive:
         law = stored_law(archive)
         tables |= {"rewards": law} if rewards == "constant" else {"R": law.mean, "rewards": rewards}
     elif {"P", "R"} <= set(tables):
-        P, R = tables["P"], tables["R"]
-        bounds = range_for(R[P > 0] if R.shape == P.shape else R)
+        bounds = range_of_tables(tables["P"], tables["R"], tables.get("available"))
         tables = {"rewards": rewards, "reward_range": bounds} | tables
     else:
         raise InputError(
@@ -117,24 +111,42 @@ def _read_text(path: Path, options: dict[str, Any]) -> MDP:
     if (text := from_bytes(data).best()) is None:
         raise InputError("This is neither text nor an .npz archive.")
     lines = list(io.StringIO(str(text), newline=None))
-    if header := find_header(lines, edge_list.COLUMNS):
+    header = find_header(lines, edge_list.COLUMNS)
+    # The words of a grid's title can look like a part of a header.
+    drawing = [] if header and "probability" in header.columns else _drawing(lines)
+    if header and not drawing:
         return edge_list.read_edge_list(lines, header, **options)
-    return _read_grid(lines, **options)
-
-
-def _read_grid(lines: list[str], rewards: str, reward_range: Any, initial: Any) -> MDP:
-    """Cells may be separated as a spreadsheet saves them, and a title may stand above."""
-    rows = [re.sub(r"""[\s,;"|]""", "", line) for line in lines]
-    drawn = [2 * len(re.findall("[#.SGsg]", row)) > len(row) for row in rows]
-    if not any(drawn):
+    if not drawing:
         raise InputError(
             "There is neither a header with state, action, next state, probability and reward, "
             "nor a grid drawn with #, ., S and G."
         )
+    return _read_grid(drawing, **options)
+
+
+def _drawing(lines: list[str]) -> list[str]:
+    """The rows of a grid, if there is one, with a blank for each line of a title above them.
+
+    Cells may be separated as a spreadsheet saves them.
+    """
+    rows = [re.sub(r"""[\t\r\n,;"|]""", "", line) for line in lines]
+    marks = [row.replace(" ", "") for row in rows]
+    drawn = [bool(re.fullmatch("(?i)[#.SGXWFH]+", row)) for row in marks]
+    if not any(drawn):
+        return []
+
+    def may_be_row(n: int) -> bool:
+        """A mistyped row must not be dropped as a title."""
+        known = len(re.findall("(?i)[#.SGXW]", marks[n]))
+        return len(marks[n]) == len(marks[first]) or 2 * known > len(marks[n])
+
     first = drawn.index(True)
-    if first and len(rows[first - 1]) == len(rows[first]) and re.search("[#.]", rows[first - 1]):
-        first -= 1  # more likely a mistyped row than a title
-    mdp = grid([""] * first + rows[first:])
+    first = min(filter(may_be_row, range(first + 1)))
+    return [""] * first + rows[first:]
+
+
+def _read_grid(rows: list[str], rewards: str, reward_range: Any, initial: Any) -> MDP:
+    mdp = grid(rows)
     if (rewards, reward_range) == ("constant", None) and initial is None:
         return mdp
     options = {"reward_range": mdp.reward_range if reward_range is None else reward_range}

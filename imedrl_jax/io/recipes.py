@@ -59,7 +59,7 @@ def stored_law(arrays: Mapping[str, Any]) -> rewards.RewardLaw:
 
 
 def recipe_arrays(recipe: Recipe) -> dict[str, Any]:
-    settings = {"recipe": json.dumps(_settings(recipe))}
+    settings = {"recipe": json.dumps(_settings(recipe) | {"edition": recipe.edition})}
     return settings | prefixed("mdp/", mdp_arrays(recipe.mdp))
 
 
@@ -76,6 +76,7 @@ def stored_recipe(arrays: Mapping[str, Any]) -> Recipe:
         epsilon=settings["epsilon"] and tuple(settings["epsilon"]),
         parameters={name: tuple(values) for name, values in settings["parameters"].items()},
         x64=settings["x64"],
+        edition=settings.get("edition", 1),
     )
 
 
@@ -113,6 +114,14 @@ def _describe(agent: Any) -> dict[str, Any]:
 def same_kind(first: Any, second: Any) -> bool:
     """Whether two pytrees differ at most in their leaves."""
     return len({jax.tree.structure(first), jax.tree.structure(second)}) == 1
+
+
+def nearly_same(first: Any, second: Any) -> bool:
+    """Whether they differ at most by the rounding of their leaves."""
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return same_kind(first, second) and all(
+        x.shape == y.shape and np.allclose(x, y, 1e-6, 0) for x, y in pairs
+    )
 
 
 def _checksum(tree: Any) -> int:

@@ -101,7 +101,7 @@ def maxima_of_rows(rows: Float[Array, "m n"]) -> Float[Array, " m"]:
     return jax.vmap(lambda row: extremes(row)[1])(rows)
 
 
-def greatest_row(rows: Real[Array, "m n"]) -> Real[Array, " n"]:
+def greatest_row(rows: Real[Array, "m *n"]) -> Real[Array, "*n"]:
     """`rows.max(axis=0)`, by folding the rows in half."""
     while (m := len(rows)) > 1:
         rows = larger(rows[: (m + 1) // 2], rows[m // 2 :])

@@ -35,12 +35,12 @@ def in_64_bits(function: Callable[..., T], *args: Any) -> T:
     returned = []
 
     def flat(*leaves: Array) -> list[Array]:
-        found = function(*structure.unflatten(_cast(leaves, np.float64)))
+        found = function(*jax.tree.unflatten(structure, _cast(leaves, np.float64)))
         returned.append(jax.tree.structure(found))
         return _cast(jax.tree.leaves(found), np.float32)
 
     outputs = _bind(flat, *map(jnp.asarray, leaves))
-    return returned[0].unflatten(outputs)
+    return jax.tree.unflatten(returned[0], outputs)
 
 
 def on_host(function: Callable[..., T], like: T, *args: Any) -> T:
@@ -125,7 +125,9 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: Any) -> t
 
     def pushed(*args: Array) -> list[Array]:
         point = tuple(args[place] for place in moving)
-        _, moves = jax.jvp(lambda *x: function(*_with(args[:count], moving, x)), point, args[count:])
+        _, moves = jax.jvp(
+            lambda *x: function(*_with(args[:count], moving, x)), point, args[count:]
+        )
         return [moves[place] for place in floats]
 
     moves = _bind(pushed, *primals, *(tangents[place] for place in moving))

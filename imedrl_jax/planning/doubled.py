@@ -43,14 +43,14 @@ class Doubled(NamedTuple):
 class Climbs(NamedTuple):
     """The possible transitions of a stretch of pairs."""
 
-    count: int
-    rows: np.ndarray
+    pairs: int
+    rows: np.ndarray  # the pair of each
     chances: np.ndarray
     heights: Doubled  # b(x) − b(s)
 
     def means(self) -> Doubled:
         """Each pair's mean height."""
-        count, chances = self.count, Doubled(self.chances, 0 * self.chances)
+        count, chances = self.pairs, Doubled(self.chances, 0 * self.chances)
         excess = chances.totals(self.rows, count).plus(-np.ones(count)).high
         sums = self.heights.times(self.chances).totals(self.rows, count)
         return sums.minus(sums.times(excess / (1 + excess)))

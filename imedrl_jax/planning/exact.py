@@ -1,6 +1,6 @@
 """`solve`: the host's ground truth, as a function that JAX can trace and differentiate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,24 +34,19 @@ def solve(mdp: MDP) -> Solution:
     if not is_concrete(mdp):
         return _traced(mdp)
     with jax.ensure_compile_time_eval():
-        return jax.device_put(solve_each([mdp])[0])
+        return jax.device_put(next(solve_each([mdp])))
 
 
-def solve_each(mdps: Sequence[MDP]) -> list[Solution]:
-    """Solutions in NumPy for MDPs of one shape, which is quicker than one by one.
-
-    The error for an MDP that cannot be solved has its position as the attribute `position`.
-    """
-    parts = [(np.asarray(x.transitions), *jax.device_get(_rewards(x)), x.available) for x in mdps]
-    P, means, sizes, available = parts[0] if len(parts) == 1 else map(np.stack, zip(*parts, strict=True))
-    tables = _tables(P, means, sizes, np.asarray(available))
+def solve_each(mdps: Sequence[MDP]) -> Iterator[Solution]:
+    """Solutions in NumPy for MDPs of one shape, solved together. Each raises in its turn."""
+    parts = [jax.device_get((x.transitions, *_rewards(x), x.available)) for x in mdps]
+    tables = _tables(*(parts[0] if len(parts) == 1 else map(np.stack, zip(*parts, strict=True))))
     truth = truth_of(tables)
-    for position in np.flatnonzero(~truth.converged)[:1].tolist():
-        error: Any = refusal(tables.take(slice(position, position + 1)))
-        error.position = position
-        raise error
     leaves, structure = jax.tree.flatten(_solution(truth, tables))
-    return [structure.unflatten([x[i, ...] for x in leaves]) for i in range(len(mdps))]
+    for row, converged in enumerate(truth.converged):
+        if not converged:
+            raise refusal(tables.take(slice(row, row + 1)))
+        yield jax.tree.unflatten(structure, [x[row, ...] for x in leaves])
 
 
 def gain_and_bias(mdp: MDP, solution: Solution) -> tuple[Array, Array, Array]:
@@ -78,7 +73,8 @@ def _tables(P: np.ndarray, means: Packed, sizes: Packed, available: np.ndarray) 
     return Tables(P.reshape(-1, S, A, S), *pairs)
 
 
-def _solution(truth: Truth, tables: Tables) -> Any:
+def _solution(truth: Any, tables: Tables) -> Solution:
+    """A `Truth` in the floats of its tables."""
     floats = tables.transitions.dtype
     lower, upper = (x.astype(floats) for x in (truth.gain_lower, truth.gain_upper))
     shortfalls = truth.gain[:, None, None] - tables.rewards
@@ -102,12 +98,13 @@ def _traced(mdp: MDP) -> Solution:
         solution = _solution(truth_of(tables), tables)
         return jax.tree.map(lambda x: x.reshape(P.shape[:-3] + x.shape[1:]), solution)
 
-    def differentiable(mdp: MDP, solution: Solution) -> dict[str, Array]:
+    def differentiable(mdp: MDP, solution: Solution) -> dict[str, Any]:
         gain, bias, gaps = gain_and_bias(mdp, solution)
         return {"gain": gain, "bias": bias - bias.min(), "gaps": gaps}
 
-    fixed = lax.stop_gradient(mdp)
-    solution = on_host(solve_batch, _blank(mdp), fixed.transitions, *_rewards(fixed), mdp.available)
+    # Under `grad` a traced mask has a tangent, which `stop_gradient` would leave.
+    fixed, available = lax.stop_gradient((mdp, mdp.available > 0))
+    solution = on_host(solve_batch, _blank(mdp), fixed.transitions, *_rewards(fixed), available)
     return replace(solution, **in_64_bits(differentiable, mdp, solution))
 
 

@@ -58,9 +58,9 @@ class Optimum(NamedTuple):
 def optimise(problem: Problem) -> Optimum:
     n, S, A = problem.rewards.shape
     found = Optimum(
-        np.zeros(n),
-        *np.zeros((2, n, S)),
-        *np.zeros((3, n, S, A)),
+        gain=np.zeros(n),
+        **{name: np.zeros((n, S)) for name in ("bias", "remainder")},
+        **{name: np.zeros((n, S, A)) for name in ("advantages", "sizes", "errors")},
         policy=problem.rewards.argmax(2),
         converged=np.zeros(n, bool),
         iterations=np.zeros(n, np.int32),
@@ -103,22 +103,23 @@ def _measure(problem: Problem, found: Optimum, rows: np.ndarray, doubled: bool) 
     # Where the reward is 0 and the bias is flat, an error that is relative to them would be 0.
     floor = ROUNDING * sizes.min((1, 2), where=sizes > 0, initial=1, keepdims=True)
     drift, size = chains.drift(bias) if bias.high.any() else (0, 0)
-    sizes = errors = sizes + size + floor
+    sizes = sizes + size + floor
+    errors = ROUNDING * sizes
     if doubled:
-        errors = ROUNDING * (sizes + chains.leaving * abs(bias.high)[..., None])
-    each, state = np.arange(len(rows))[:, None, None], played(errors, policy).argmin(1)[:, None, None]
-    exactest = each, state, policy[each, state]
+        errors = ROUNDING * (errors + ROUNDING * chains.leaving * abs(bias.high)[..., None])
+    each, state = np.arange(len(rows)), played(errors, policy).argmin(1)
+    exactest = tuple(x[:, None, None] for x in (each, state, policy[each, state]))
     if doubled:
-        drift = np.hstack([x.means() for x in climbs_of(P, bias)]).reshape(2, *rewards.shape)
-        values = Doubled._make(drift).plus(np.where(rewards > -np.inf, rewards, 0))
-        gain = values.at(exactest)
-        gain, advantages = gain.high, np.where(rewards > -np.inf, values.minus(gain).high, -np.inf)
+        means = np.hstack([x.means() for x in climbs_of(P, bias)]).reshape(2, *rewards.shape)
+        values = Doubled._make(means).plus(np.where(rewards > -np.inf, rewards, 0))
+        gain = values.high[exactest]
+        advantages = np.where(rewards > -np.inf, values.minus(values.at(exactest)).high, -np.inf)
     else:
         gain = (rewards + drift)[exactest]
         advantages = rewards + drift - gain
-    advantages[np.abs(advantages) <= ROUNDING * errors] = 0
+    advantages[np.abs(advantages) <= errors] = 0
     found.gain[rows], found.advantages[rows] = gain.ravel(), advantages
-    found.sizes[rows], found.errors[rows] = sizes, ROUNDING * errors
+    found.sizes[rows], found.errors[rows] = sizes, errors
     found.converged[rows] = ~played(advantages, policy).any(1) & (advantages <= 0).all((1, 2))
 
 

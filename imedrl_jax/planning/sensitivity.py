@@ -3,6 +3,8 @@
 `precision` is the relative error of an entry: half a unit in the last place of the tables' type.
 """
 
+from typing import Any
+
 import numpy as np
 
 from imedrl_jax.planning.chains import LEAST_RATE, played
@@ -45,7 +47,9 @@ def gaps_of(problem: Problem, found: Optimum, precision: float) -> np.ndarray:
         drifts = [_drift_errors(x) for x in climbs_of(one.transitions, found.bias_of(rows))]
         errors = precision * one.sizes[..., None] * _arbitrary(one.rewards)
         errors += precision * np.concatenate(drifts).reshape(errors.shape)
-        errors += found.errors[rows, ..., None] * np.random.default_rng(0).uniform(-1, 1, errors.shape)
+        errors += found.errors[rows, ..., None] * np.random.default_rng(0).uniform(
+            -1, 1, errors.shape
+        )
         moved = errors + _response(one, found, rows, errors)
         reach = 3 * np.abs(moved - played(moved, found.policy[rows])[:, :, None]).max(-1)
         gaps[row][doubtful[row] & (gaps[row] <= reach[0])] = 0
@@ -67,12 +71,12 @@ def _drift_errors(climbs: Climbs) -> np.ndarray:
     """How each pair's p·b moves, when each probability moves by an arbitrary share of itself."""
     spread = climbs.chances * climbs.heights.minus(climbs.means().at(climbs.rows)).high
     probes = spread * _arbitrary(climbs.chances).T
-    return np.transpose([np.bincount(climbs.rows, x, climbs.count) for x in probes])
+    return np.transpose([np.bincount(climbs.rows, x, climbs.pairs) for x in probes])
 
 
 def _arbitrary(values: np.ndarray) -> np.ndarray:
     """Numbers in [−1, 1] along a new last axis, which are hashes of each value's bits."""
-    bits = values[..., None].view(np.uint64) + np.arange(1, _PROBES + 1, dtype=np.uint64)
+    bits: Any = values[..., None].view(np.uint64) + np.arange(1, _PROBES + 1, dtype=np.uint64)
     for _ in range(2):
         bits = (bits ^ (bits >> 31)) * np.uint64(0x9E3779B97F4A7C15)
     return bits.view(np.int64) * 2.0**-63

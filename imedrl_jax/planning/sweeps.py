@@ -57,7 +57,13 @@ class Plan:
 
     @classmethod
     def of(
-        cls, gain: Array, bias: Array, advantages: Array, allowed: Array, depth: Array, sweeps: Array
+        cls,
+        gain: Array,
+        bias: Array,
+        advantages: Array,
+        allowed: Array,
+        depth: Array,
+        sweeps: Array,
     ) -> "Plan":
         residuals = greatest_row(jnp.where(allowed, advantages, -jnp.inf))
         rounding = 2 * rounding_of(bias)

@@ -55,8 +55,12 @@ def _digest(tables: Tables) -> bytes:
     return digest.digest()
 
 
+def _bytes(truth: Truth) -> int:
+    return 2000 + sum(x.nbytes for x in truth)
+
+
 @cachetools.cached(
-    cachetools.LRUCache(_REMEMBERED_BYTES, lambda truth: 2000 + sum(x.nbytes for x in truth)),
+    cachetools.LRUCache(_REMEMBERED_BYTES, _bytes),
     key=_digest,
     lock=threading.Lock(),
 )
@@ -78,7 +82,9 @@ def truth_of(tables: Tables) -> Truth:
 def refusal(tables: Tables) -> InputError:
     """Why the one MDP in `tables` could not be solved."""
     if not _are_valid(tables)[0]:
-        return InputError("The MDP's tables hold a NaN, an infinity, or a row that is no distribution.")
+        return InputError(
+            "The MDP's tables hold a NaN, an infinity, or a row that is no distribution."
+        )
     with np.errstate(all="ignore"):
         classes = _classes(tables)
     if classes is None or not _differ(classes):
@@ -102,8 +108,10 @@ def refusal(tables: Tables) -> InputError:
 def _are_valid(tables: Tables) -> np.ndarray:
     """Tables that were traced, or put together by hand, have not been checked."""
     P, available = tables.transitions, tables.available
-    rewards = np.isfinite(tables.rewards).all((1, 2)) & available.any(2).all(1)
-    return rewards & (P.min((1, 2, 3)) >= 0) & (abs(np.einsum("nsax->nsa", P) - 1) < 0.01).all((1, 2))
+    rewards = np.isfinite(tables.rewards).all((1, 2)) & np.all(available.any(2), 1)
+    return (
+        rewards & (P.min((1, 2, 3)) >= 0) & (abs(np.einsum("nsax->nsa", P) - 1) < 0.01).all((1, 2))
+    )
 
 
 def _solve(tables: Tables) -> Truth:
@@ -151,7 +159,7 @@ def _classes(tables: Tables) -> list[_Class] | None:
     classes = []
     for label in distinct:
         states = np.flatnonzero(labels == label)
-        own = P[np.ix_(states, range(P.shape[1]), states)], rewards[states], sizes[states]
+        own = P[np.ix_(states, np.arange(P.shape[1]), states)], rewards[states], sizes[states]
         truth = _solve(Tables._make(x[None] for x in (*own, staying[states])))
         if not truth.converged[0]:
             return None

@@ -18,6 +18,8 @@ from imedrl_jax.mdp import Task, Transition
 MAX_HORIZON = 2_000_000_000
 """Times and counts are 32-bit integers."""
 
+MAX_CHECKPOINTS = 30_000_000
+
 NEVER = np.iinfo(np.int32).max
 
 
@@ -29,12 +31,21 @@ def recorded_times(horizon: Any, checkpoints: Any) -> np.ndarray:
     if checkpoints is None:
         times = np.r_[np.linspace(0, horizon, 101)[1:], np.geomspace(1, horizon, 120)]
         return np.unique(times.round().clip(1, horizon)).astype(np.int32)
+    if (count := _count(checkpoints)) > MAX_CHECKPOINTS:
+        raise InputError(f"{count:,} checkpoints are too many: give at most {MAX_CHECKPOINTS:,}.")
     times = np.ravel(checkpoints)
     if times.dtype.kind not in "iuf" or not np.all((times >= 1) & (times <= horizon)):
         raise InputError(f"checkpoints must be a list of times from 1 to the horizon, {horizon:,}.")
     if np.any(times % 1):
         raise InputError("checkpoints must be whole numbers: round them.")
     return np.unique(np.r_[times, horizon]).astype(np.int32)
+
+
+def _count(times: Any) -> int:
+    """Without building a range, whose `len` can also overflow."""
+    if isinstance(times, range):
+        return max(0, -((times.start - times.stop) // times.step))
+    return int(np.size(times))
 
 
 def padded_times(times: np.ndarray) -> np.ndarray:
@@ -103,6 +114,9 @@ class _Plain(StagedAgent[Any]):
     @property
     def knows(self) -> tuple[str, ...]:
         return tuple(getattr(self._agent, "knows", ()))
+
+    def check(self, task: Task) -> None:
+        """It declares no parameters."""
 
     def init(self, task: Task, key: Array) -> Any:
         return jax.tree.map(jnp.asarray, self._agent.init(task, key))

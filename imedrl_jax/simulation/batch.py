@@ -1,19 +1,18 @@
 """`simulate`: many replications of one agent on one MDP."""
 
 import os
-import tempfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 from imedrl_jax.agents import Agent
-from imedrl_jax.errors import InputError, is_concrete, refuse_existing, whole_number
+from imedrl_jax.errors import InputError, is_concrete, whole_number
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.simulation.arguments import as_key, recorded_times
 from imedrl_jax.simulation.job import Options, complete
 from imedrl_jax.simulation.recipe import Recipe, Recorder
 from imedrl_jax.simulation.resources import check_room_for_results
 from imedrl_jax.simulation.result import Result
+from imedrl_jax.simulation.saving import autosaving
 
 
 def simulate(
@@ -45,7 +44,7 @@ def simulate(
         checkpoints: The times to record, besides the horizon. By default about 200.
         record: A pure function of the agent's state and the last transition, which returns a
             dict of arrays. Its values at the checkpoints become `records`.
-        autosave: A new file, which is written as the runs go, on Ctrl-C and at the end.
+        autosave: A new file, which is written as the runs go, if they are stopped, and at the end.
         resumable: Whether to keep each run's final state, so that `resume` need not repeat it.
         progress: Called a few times a second with the steps done, out of seeds × horizon.
         driver: By default "serial" on a CPU, and "lockstep" on anything else.
@@ -60,10 +59,12 @@ def simulate(
     >>> result.times.tolist(), result.regret.shape
     ([10, 500], (4, 2))
     """
-    options = Options(
-        progress=progress, save=saver(autosave), driver=driver, devices=devices, resumable=resumable
-    )
-    return complete(unstarted(mdp, agent, horizon, seeds, key, checkpoints, record), options)
+    blank = unstarted(mdp, agent, horizon, seeds, key, checkpoints, record)
+    with autosaving(autosave) as save:
+        options = Options(
+            progress=progress, save=save, driver=driver, devices=devices, resumable=resumable
+        )
+        return complete(blank, options)
 
 
 def unstarted(
@@ -84,13 +85,3 @@ def unstarted(
     )
     check_room_for_results([recipe], len(times))
     return Result.blank(recipe, times)
-
-
-def saver(path: str | os.PathLike[str] | None) -> Callable[[Any], None] | None:
-    """A function that keeps writing a result, or a sweep, to a file that does not exist yet."""
-    if path is None:
-        return None
-    refuse_existing(path, "Continue it with resume, or choose another name.")
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=Path(path).parent).close()  # fail now, not after the work
-    return lambda result: result.save(path, overwrite=True)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,11 +11,15 @@ import numpy as np
 
 from imedrl_jax.agents import task_for
 from imedrl_jax.errors import InputError
-from imedrl_jax.mdp import as_mdp
-from imedrl_jax.planning import Solution, solve
+from imedrl_jax.mdp import MDP, as_mdp
+from imedrl_jax.planning import Solution
+from imedrl_jax.planning.exact import solve_each
 from imedrl_jax.simulation.arguments import as_staged, padded_times
 from imedrl_jax.simulation.recipe import Recipe
 from imedrl_jax.simulation.replication import Experiment
+
+_SOLVED_AT_ONCE = 2**22
+"""Entries of the MDPs' tables."""
 
 
 @functools.partial(jax.jit, static_argnames=("kind", "record"))
@@ -29,32 +34,43 @@ class Cells:
         self, recipe: Recipe, times: np.ndarray, place: Callable[[Experiment], Experiment]
     ) -> None:
         """Check and solve every cell, so that none can fail after hours of work on the others."""
-        self._recipe, self._times = recipe, padded_times(times)
-        self._place = place
-        self._solutions: list[Solution] = []
-        self._agents: list[Any] = []
+        self._recipe, self._times, self._place = recipe, padded_times(times), place
         self._settings = math.prod(recipe.shape[2:])  # of the agent's parameters, for each MDP
-        self.count = math.prod(recipe.shape)
-        self.placed_experiment = functools.lru_cache(2)(lambda x: place(self.experiment(x)))
+        self.forget()
+        task = self._mdp(0).task
+        cells = map(replace(recipe, epsilon=None).cell, range(self._settings))
+        self._agents = [as_staged(cell.first_agent(), task) for cell in cells]
+        self._solutions: list[Solution] = []
+        count, size = math.prod(recipe.shape[:2]), task.available.size * task.num_states
+        for first in range(0, count, step := max(1, _SOLVED_AT_ONCE // size)):
+            mdps = [self._mdp(which) for which in range(first, min(first + step, count))]
+            solutions = solve_each(mdps)
+            for which, mdp in enumerate(mdps, first):
+                try:
+                    self._solutions.append(next(solutions))
+                    for agent in self._agents:
+                        agent.check(mdp.task)
+                        task_for(agent, mdp, self._solutions[-1])
+                except InputError as error:
+                    error.args = (self._label(which) + str(error),)
+                    raise
+
+    def forget(self) -> None:
+        """Free the tables of the last few experiments."""
         self.experiment = functools.lru_cache(2)(self._experiment)
-        for number in range(self.count):
-            cell = recipe.cell(number)
-            try:
-                if number < self._settings:
-                    self._agents.append(as_staged(cell.first_agent(), cell.mdp.task))
-                if number % self._settings == 0:
-                    self._solutions.append(solve(cell.mdp))
-            except InputError as error:
-                if recipe.shape[0] > 1:
-                    error.args = (f"MDP {number // math.prod(recipe.shape[1:])}: {error}",)
-                raise
+        self.placed_experiment = functools.lru_cache(2)(lambda x: self._place(self.experiment(x)))
+
+    def _mdp(self, which: int) -> MDP:
+        return as_mdp(self._recipe.cell(which * self._settings).mdp)
+
+    def _label(self, which: int) -> str:
+        (mdps, mixtures, *_), epsilon = self._recipe.shape, self._recipe.epsilon
+        labels = [f"MDP {which // mixtures}: "] * (mdps > 1)
+        return "".join([*labels, f"epsilon {epsilon[which % mixtures]:g}: " if epsilon else ""])
 
     def _experiment(self, number: int) -> Experiment:
-        mdp, (which, setting) = (
-            as_mdp(self._recipe.cell(number).mdp),
-            divmod(number, self._settings),
-        )
-        agent, solution = self._agents[setting], self._solutions[which]
+        which, setting = divmod(number, self._settings)
+        mdp, agent, solution = self._mdp(which), self._agents[setting], self._solutions[which]
         task = task_for(agent, mdp, solution)
         return _prepare(
             mdp, agent, task, solution, self._times, kind=type(agent), record=self._recipe.record

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -19,6 +19,8 @@ from imedrl_jax.simulation.program import program_for, start_one
 from imedrl_jax.simulation.replication import Experiment, Replication
 from imedrl_jax.simulation.resources import devices_for, lay_out
 from imedrl_jax.simulation.result import Origin, Result, Status
+from imedrl_jax.simulation.saving import check_termination
+from imedrl_jax.simulation.team import Part, Team
 
 _DRIVERS = {"serial": serial.advance, "lockstep": lockstep.advance}
 _CALL_SECONDS = 0.2
@@ -29,6 +31,12 @@ _SAVE_SECONDS = 20.0
 _SAVE_SHARE = 0.05
 """Saves are further apart if they would otherwise take more than this share of the time."""
 
+_KEPT_ENTRIES = 2**22
+"""Of a table that a job may hold on to, while it waits for its turn."""
+
+_GRACE_SECONDS = 10.0
+"""How long a job that is stopping waits for other hosts' last runs."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -36,25 +44,36 @@ class Options:
 
     progress: Callable[[int], object] | None = None
     save: Callable[[Any], object] | None = None
-    """Called now and then, on an interruption, and at the end."""
+    """Called now and then, on any exception, and at the end."""
     driver: str | None = None
     devices: Sequence[Any] | None = None
     resumable: bool = True
+    team: Team = field(default_factory=Team)
 
 
-def complete(result: Result, options: Options, rows: np.ndarray | None = None) -> Result:
-    """Take a result's unfinished runs, or those among `rows`, to its horizon. It is used up."""
+def complete(result: Result, options: Options) -> Result:
+    """Take a result's unfinished runs to its horizon. It is used up."""
+    return prepare(result, options)()
+
+
+def prepare(result: Result, options: Options) -> Callable[[], Result]:
+    """`complete` in two steps. The first checks and compiles, and the second does the work."""
     assert result.origin is not None
-    unfinished = np.flatnonzero(result.status & Status.UNFINISHED)
-    rows = unfinished if rows is None else np.intersect1d(rows, unfinished)
+    rows, job = np.flatnonzero(result.status & Status.UNFINISHED), None
+    x64 = result.origin.recipe.x64
     if len(rows):
-        with jax.enable_x64(result.origin.recipe.x64):
-            result = _Job(result, result.origin, rows, options).run()
-    status = result.status & ~Status.UNFINISHED.value
-    if faults := Status(int(np.bitwise_or.reduce(status))):
-        affected = f"In {np.count_nonzero(status)} of {len(status)} runs"
-        warnings.warn(f"{affected}: {faults.advice}", RuntimeWarning, stacklevel=3)
-    return result
+        with jax.enable_x64(x64):
+            job = _Job(result, result.origin, rows, options)
+
+    def work() -> Result:
+        with jax.enable_x64(x64):
+            found = job.run() if job else result
+        if faults := Status(int(np.bitwise_or.reduce(found.status))):
+            affected = f"In {np.count_nonzero(found.status)} of {len(found.status)} runs"
+            warnings.warn(f"{affected}: {faults.advice}", RuntimeWarning, stacklevel=4)
+        return found
+
+    return work
 
 
 class _Job:
@@ -72,12 +91,20 @@ class _Job:
         self._cells = Cells(self._recipe, np.asarray(result.times), self._program.place_experiment)
         first = self._cells.experiment(0)
         shapes = start_one.eval_shape(first, self._recipe.key)
+        self._team, self._rows, self._lock = options.team, rows, threading.Lock()
         self._layout = lay_out(
-            first, shapes, result, len(rows), self._devices, self._together, self._per_run
+            first,
+            shapes,
+            result,
+            len(rows),
+            self._devices,
+            self._together,
+            self._per_run,
+            self._team.size,
         )
-        self._queue, self._lock = self._divide(rows), threading.Lock()
         self._stopping = threading.Event()
         self._steps_done = [0] * self._layout.workers
+        self._steps_of_others: dict[int, int] = {}
         self._saves_asked = 0
         self._saves_served: list[float] = [0] * self._layout.workers
 
@@ -92,9 +119,12 @@ class _Job:
         result = result.with_records_like(shapes.history[2], axes=1)
         self._result = replace(result, origin=Origin(self._recipe, self._snapshots))
         self._steps_before = (len(result.status) - len(rows)) * self._horizon
+        if first.thresholds.size > _KEPT_ENTRIES:
+            self._cells.forget()
 
     def run(self) -> Result:
-        save = self._options.save
+        save, team = self._options.save, self._team
+        team.begin()
         try:
             with ThreadPoolExecutor(self._layout.workers) as pool:
                 try:
@@ -102,12 +132,22 @@ class _Job:
                     self._supervise({pool.submit(self._work, worker) for worker in workers})
                 finally:
                     self._stopping.set()
-        except KeyboardInterrupt:
             if save:
                 save(self._result)
+        except BaseException:
+            try:
+                team.stop()
+                deadline = time.monotonic() + _GRACE_SECONDS
+                while not team.is_done() and time.monotonic() < deadline:
+                    time.sleep(_CALL_SECONDS)
+                    self._fetch()
+            finally:
+                if save:
+                    save(self._result)
             raise
-        if save:
-            save(self._result)
+        for part in team.share(self._result):
+            self._store(part)
+        self._cells.forget()
         return self._result
 
     def _compile(self, shapes: Replication) -> Group:
@@ -131,30 +171,44 @@ class _Job:
 
     def _supervise(self, pending: set[Any]) -> None:
         save, due, asked = self._options.save, time.monotonic() + _SAVE_SECONDS, False
-        while pending:
-            done, pending = wait(pending, _CALL_SECONDS, FIRST_EXCEPTION)
-            for worker in done:
-                worker.result()
-            if save and not asked and time.monotonic() > due:
+        while pending or not self._team.is_done():
+            if pending:
+                done, pending = wait(pending, _CALL_SECONDS, FIRST_EXCEPTION)
+                for worker in done:
+                    worker.result()
+            else:
+                time.sleep(_CALL_SECONDS / 4)
+            check_termination()
+            self._team.check()
+            self._fetch()
+            if (save or not self._team.leads) and not asked and time.monotonic() > due:
                 self._saves_asked, asked = self._saves_asked + 1, True
-            elif save and asked and pending and min(self._saves_served) >= self._saves_asked:
+            elif asked and min(self._saves_served) >= self._saves_asked:
                 began = time.monotonic()
-                with self._lock:
-                    save(self._result)
+                if save:
+                    with self._lock:
+                        save(self._result)
                 took, asked = time.monotonic() - began, False
                 due = time.monotonic() + max(_SAVE_SECONDS, took / _SAVE_SHARE)
             if self._options.progress:
-                self._options.progress(self._steps_before + sum(self._steps_done))
+                others = sum(self._steps_of_others.values())
+                self._options.progress(self._steps_before + sum(self._steps_done) + others)
 
-    def _divide(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+    def _fetch(self) -> None:
+        for part in self._team.fetch():
+            self._store(part)
+            steps = part.result.counts.sum((1, 2)).tolist()
+            self._steps_of_others.update(zip(part.rows.tolist(), steps, strict=True))
+
+    def _groups(self) -> Iterator[np.ndarray]:
         """Unless each run has its own experiment, a group keeps to one cell."""
-        cuts: Any = [] if self._per_run else np.flatnonzero(np.diff(rows // self._recipe.seeds)) + 1
-        size = self._layout.group
-        return iter([x[i : i + size] for x in np.split(rows, cuts) for i in range(0, len(x), size)])
+        while len(rows := self._rows[self._team.claim(self._layout.group)]):
+            cuts = np.flatnonzero(np.diff(rows // self._recipe.seeds)) + 1
+            yield from [rows] if self._per_run else np.split(rows, cuts)
 
     def _work(self, worker: int) -> None:
         with jax.enable_x64(self._recipe.x64):  # the caller's setting may be local to its thread
-            for rows in self._queue:
+            for rows in self._groups():
                 if self._stopping.is_set():
                     break
                 group, span = self._start(rows), self._opening_span
@@ -198,7 +252,12 @@ class _Job:
         packed = (
             snapshots.pack(group.runs.carry, group.slots[ahead]) if keep else [None] * len(rows)
         )
+        if len(rows):
+            self._store(part := Part(rows, found.take(ahead), list(packed)))
+            self._team.post(part)
+
+    def _store(self, part: Part) -> None:
         with self._lock:
-            self._result.store(rows, found.take(ahead))
-            for row, snapshot in zip(rows.tolist(), packed, strict=True):
+            self._result.store(part.rows, part.result)
+            for row, snapshot in zip(part.rows.tolist(), part.snapshots, strict=True):
                 self._snapshots.runs[row] = snapshot

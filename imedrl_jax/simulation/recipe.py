@@ -14,6 +14,9 @@ from imedrl_jax.mdp import MDP, Transition, mix
 
 Recorder = Callable[[Any, Transition], Any]
 
+EDITION = 2
+"""Of the regret's definition and of the agents. Runs of two editions are never mixed."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Recipe:
@@ -32,6 +35,7 @@ class Recipe:
     parameters: dict[str, tuple[float, ...]] = field(default_factory=dict)
     record: Recorder | None = None
     x64: bool = field(default_factory=lambda: bool(jax.config.read("jax_enable_x64")))
+    edition: int = EDITION
 
     @property
     def shape(self) -> tuple[int, ...]:

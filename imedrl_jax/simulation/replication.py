@@ -72,8 +72,8 @@ class Experiment:
     initial: Float[Array, "*batch S"]
     thresholds: UInt32[Array, "*batch S A S"]
     gaps: Float[Array, "*batch S A"]
-    shortfalls: UInt32[Array, "*batch S A 2"]
-    """The gain minus each pair's mean reward, packed."""
+    shortfalls: Packed
+    """The gain minus each pair's mean reward."""
     solved: Bool[Array, "*batch"]
     times: Int[Array, "*batch K"]
     """When to record, in increasing order. The last entries are padding, never reached."""

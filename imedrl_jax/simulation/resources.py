@@ -1,13 +1,12 @@
 """Fitting a simulation to the machine's devices, cores and memory."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import psutil
 
 from imedrl_jax.errors import InputError
+from imedrl_jax.machine import cores, memory, refuse_beyond
 from imedrl_jax.mdp import MDP
 from imedrl_jax.simulation.recipe import Recipe
 from imedrl_jax.simulation.replication import Experiment, Replication
@@ -16,6 +15,7 @@ from imedrl_jax.simulation.result import Result
 _COPIES = 3
 """Of a run's state that can exist at once: in its group, in the loop, and in temporaries."""
 
+_FEWER = "Use fewer seeds or checkpoints."
 _GROUP_BYTES = 2**20
 _MAX_WIDTH = 64
 _GROUPS_PER_WORKER = 8
@@ -27,11 +27,6 @@ class Layout(NamedTuple):
     width: int  # runs in the compiled program, on each device
     group: int  # runs in use at once by one worker, on all devices
     keeps_snapshots: bool
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def devices_for(mdp: MDP, devices: Sequence[Any] | None) -> tuple[Any, ...]:
@@ -51,8 +46,7 @@ def check_room_for_results(recipes: Sequence[Recipe], times: int) -> None:
         pairs = recipe.mdp.num_states * recipe.mdp.num_actions
         return recipe.runs * ((16 if recipe.x64 else 8) * times + 4 * pairs + 16)
 
-    fix = "Use fewer seeds or checkpoints."
-    _refuse_beyond(sum(map(size, recipes)), _host_memory(), "The results", fix)
+    refuse_beyond(sum(map(size, recipes)), "The results", _FEWER, memory())
 
 
 def lay_out(
@@ -63,12 +57,13 @@ def lay_out(
     devices: Sequence[Any],
     together: bool,
     per_run: bool,
+    hosts: int,
 ) -> Layout:
     """How to divide the runs, which go `together` in lockstep or else one after another.
 
     `shapes` are those of one run. Raises `InputError` if even the smallest division would not fit.
     """
-    tables, shares = _bytes(experiment), len(devices)
+    tables, shares, runs, host = _bytes(experiment), len(devices), -(-runs // hosts), memory()
     state, history, total = _bytes(shapes.carry), _bytes(shapes.history), len(result.status)
     scratch = experiment.agent.scratch_tables * experiment.thresholds.size * result.regret.itemsize
     run = _COPIES * (state + history) + scratch + 2 * tables * per_run
@@ -76,15 +71,16 @@ def lay_out(
     results = total * (
         history * len(result.times) // len(experiment.times) + result.counts[0].nbytes
     )
-    _refuse_beyond(results, _host_memory(), "The results", "Use fewer seeds or checkpoints.")
+    refuse_beyond(results, "The results", _FEWER, host)
     snapshots = total * (200 + min(state, state // 16 + 16 * int(result.times[-1])))
-    keeps_snapshots = results + snapshots < _host_memory() / 2
-    spare = (_host_memory() - results - snapshots * keeps_snapshots) / shares
+    keeps_snapshots = results + snapshots < host / 2
+    spare = (host - results - snapshots * keeps_snapshots) / shares
     room = (devices[0].memory_stats() or {}).get("bytes_limit", spare)
-    _refuse_beyond(
-        _COPIES * tables + run, room, "One run", "Use a smaller MDP, or fewer checkpoints."
-    )
-    fitting = int((room - _COPIES * tables) // run)
+    # Saving a group copies it to the host, however much room its device has.
+    needs = (room, _COPIES * tables, run), (spare, 0, _COPIES * (state + history))
+    for space, fixed, each in needs:
+        refuse_beyond(fixed + each, "One run", "Use a smaller MDP, or fewer checkpoints.", space)
+    fitting = int(min((space - fixed) // each for space, fixed, each in needs))
     if together:
         groups = -(-runs // (fitting * shares))
         width = -(-runs // (groups * shares))
@@ -92,22 +88,10 @@ def lay_out(
     # The width depends on neither seeds nor horizon, so that one program serves them all.
     width = max(1, min(_MAX_WIDTH, _GROUP_BYTES // (state + history), fitting))
     workers = max(1, min(cores() // shares, -(-runs // shares), fitting // width))
-    groups = workers * _GROUPS_PER_WORKER if workers > 1 else 1
+    groups = workers * _GROUPS_PER_WORKER if workers * hosts > 1 else 1
     group = max(1, min(width, runs // (groups * shares)))
     return Layout(workers, width, group * shares, keeps_snapshots)
 
 
-def _host_memory() -> float:
-    return 0.8 * psutil.virtual_memory().total
-
-
 def _bytes(tree: Any) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
-
-
-def _refuse_beyond(needed: float, room: float, what: str, fix: str) -> None:
-    if needed > room:
-        raise InputError(
-            f"{what} would need about {needed / 1e9:,.1f} GB of memory, and the limit on this "
-            f"machine is {room / 1e9:,.1f} GB. {fix}"
-        )

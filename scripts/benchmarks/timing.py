@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import statistics
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -48,7 +47,6 @@ def on_cores(count: int, function: Callable[..., Any], *args: Any) -> Any:
 def _set_up() -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     jax.config.update("jax_platforms", "cpu")
-    warnings.filterwarnings("ignore", "[^.]*The planner reached its limit")
 
 
 def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:

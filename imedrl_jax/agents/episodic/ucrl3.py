@@ -21,6 +21,7 @@ from imedrl_jax.planning.extended import PLAIN_SWEEPS, Iterate
 from imedrl_jax.pytrees import register_variant
 
 _PEELING = 1.12  # η
+_NO_BOUND = 3  # an ℓ at which the Bernstein radius is at least 1
 _LAZY_SWEEPS = 5
 _HALVINGS = 20
 
@@ -83,10 +84,10 @@ class UCRL3(Optimistic):
         """The confidence intervals of all pairs."""
         n, S = seen.samples, seen.num_states
         surprise = math.log(seen.num_pairs * (3 + 3 * S)) - jnp.log(self.delta)  # log(1/δ′)
-        # The paper's log n is 0 for one sample, which leaves no Bernstein bound. Its code has log ηn.
+        # The paper has log n, so one sample gives no Bernstein bound. The authors' code has log ηn.
         epochs = jnp.log(_PEELING * n if self._lazy else n) / math.log(_PEELING)
         peeled = _PEELING * (jnp.log(epochs * (epochs + 1)) + surprise) / n  # ℓ
-        peeled = jnp.where(epochs > 0, peeled, 3)
+        peeled = jnp.where(epochs > 0, peeled, _NO_BOUND)
         mixed = (1 + 1 / n) * (jnp.log(n + 1) / 2 + surprise) / n
         bernstein = jnp.sqrt(2 * seen.reward_variances * peeled) + 7 / 3 * peeled
         either = smaller if self._lazy else larger

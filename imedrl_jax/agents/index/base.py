@@ -138,8 +138,8 @@ class IndexAgent(StagedAgent[State]):
 
     def _settle(self, state: State, s: Array) -> tuple[State, Float[Array, " A"]]:
         """The state once planned, and every entry in the contest of `s`."""
-        for stage in self.stages[:2]:
-            state = finish(stage._replace(needed=partial(stage.needed, always=True)), state, s, None)
+        for needed, work in (self._needs_sweep, self._sweep), (self._needs_plan, self._replan):
+            state = finish(Stage(partial(needed, always=True), work), state, s, None)
         state = finish(self.stages[-1], self._open(state, s, exhaustive=True), s, None)
         return state, state.contest.lower
 

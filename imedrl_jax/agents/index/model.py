@@ -126,12 +126,14 @@ class EmpiricalModel:
     def replan(
         self, prior: UniformPrior, tolerance: Array, time: Array, max_sweeps: ArrayLike
     ) -> "EmpiricalModel":
-        """Plan from the counts, with `converge`. That also clears the advantages' rounding errors."""
+        """Plan afresh from the counts, which also clears the advantages' rounding errors."""
         (reward_weight, weight), plan = prior.weights, self.plan
         seen, _ = lax.optimization_barrier((self.seen, plan.sweeps))  # as in `sweep`
         visits, flat = seen.visits, replace(plan, bias=0 * plan.bias, bias_high=0 * plan.bias_high)
         sums = dot(seen.reward_values * seen.reward_counts, jnp.ones(seen.reward_values.shape[-1]))
-        rewards = (sums.T + reward_weight * _for_pairs(prior.reward, visits)) / (visits + reward_weight)
+        rewards = (sums.T + reward_weight * _for_pairs(prior.reward, visits)) / (
+            visits + reward_weight
+        )
         rewards = jnp.where(plan.advantages > -jnp.inf, rewards, -jnp.inf)
         skeleton = visits >= self.skeleton_visits[None]
 

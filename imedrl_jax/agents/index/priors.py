@@ -60,7 +60,7 @@ class UniformPrior:
         return plan.bias_high[None]
 
     def depth(self, time: Array) -> Float[Array, ""]:
-        """`DEPTH_PER_STATE` for this prior. A state that it connects to all others is never so deep."""
+        """The plan's depth for each state. A prior that links all states never lets one sink so."""
         return DEPTH_PER_STATE + time / jnp.maximum(self.weights[1], 0.01)
 
     def next_states(
