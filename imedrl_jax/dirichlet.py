@@ -47,7 +47,7 @@ def _log_gamma(
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         logs, number = carry
         words = quick_words(quick_key(key, (0, 0, 0, number)), (0, 0, 0, entries))
-        first, second = map(to_uniform, words[:2])
+        first, second = to_uniform(jnp.stack(words[:2]))
         y = lax.erf_inv(2 * first - 1) * lax.rsqrt(4.5 * d)
         log = jnp.log1p(y)
         # log(1 + y) beyond its cubic term. For a large shape only the series keeps any digits.

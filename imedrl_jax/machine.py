@@ -1,8 +1,8 @@
 """The memory and the cores that this process may use, which a container or a scheduler can cap."""
 
+import functools
 import math
 import os
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -39,8 +39,10 @@ def refuse_beyond(needed: float, what: str, fix: str, room: float | None = None)
         )
 
 
-def _quotas(controller: str, files: str, files_of_version_1: str) -> Iterator[list[int]]:
+@functools.cache
+def _quotas(controller: str, files: str, files_of_version_1: str) -> list[list[int]]:
     """The numbers in some files, for each of Linux's control groups that limits this process."""
+    found = []
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
         _, controllers, own = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
@@ -54,4 +56,5 @@ def _quotas(controller: str, files: str, files_of_version_1: str) -> Iterator[li
                 x for path in paths if os.access(path, os.R_OK) for x in path.read_text().split()
             ]
             if words and all(map(str.isdigit, words)):
-                yield list(map(int, words))
+                found.append(list(map(int, words)))
+    return found

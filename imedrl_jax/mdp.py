@@ -133,6 +133,8 @@ def as_mdp(mdp: Any) -> MDP:
     if mdp.transitions.ndim != 3:
         raise InputError("Expected one MDP, not a stack of them. For several, use jax.vmap.")
     floats = jax.dtypes.canonicalize_dtype(float)
+    if all(isinstance(x, jax.Array) and x.dtype in (bool, floats) for x in jax.tree.leaves(mdp)):
+        return mdp
     with at_once_if_concrete(mdp):
         cast = jax.tree.map(lambda x: jnp.asarray(x, bool if x.dtype == bool else floats), mdp)
     return replace(cast, layout=mdp.layout)

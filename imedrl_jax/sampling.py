@@ -78,7 +78,7 @@ def quick_bits(key: Array, size: int | None = None) -> UInt32[Array, "..."]:
 def _philox(key: Array, words: tuple[Array, ...]) -> tuple[Array, ...]:
     def half_round(word: Array, other: Array, factor: int, salt: Array) -> tuple[Array, Array]:
         product = word.astype(np.uint64) * np.uint64(factor)
-        return (product >> 32).astype(np.uint32) ^ other ^ salt, product.astype(np.uint32)
+        return (product >> 32).astype(np.uint32) ^ other ^ salt, word * np.uint32(factor)
 
     for turn in range(10):
         salts = [key[i] + np.uint32(turn * x % 2**32) for i, x in enumerate(_KEY_STEPS)]

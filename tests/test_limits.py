@@ -1,5 +1,6 @@
 """Limits are checked before memory is taken, and follow a container's quota."""
 
+import inspect
 import subprocess
 import sys
 import tracemalloc
@@ -93,6 +94,7 @@ def test_a_containers_quota(groups, files, monkeypatch):
         Path(name).write_text(f"{text}\n")
     monkeypatch.setattr(machine, "_OWN_GROUPS", Path("own"))
     monkeypatch.setattr(machine, "_GROUPS", Path())
+    monkeypatch.setattr(machine, "_quotas", inspect.unwrap(machine._quotas))
     assert (machine.memory(), machine.cores()) == (800_000, 1)
     with pytest.raises(ij.InputError, match="The results would need"):
         ij.simulate(ij.envs.bandit([0.5]), Fixed(0), 1000, 1000)

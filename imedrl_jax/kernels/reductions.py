@@ -73,19 +73,21 @@ def compensated_add(total: Array, remainder: Array, term: Array) -> tuple[Array,
     return new, term - (new - total)
 
 
-def extremes(values: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The least and the greatest value."""
+def extremes(
+    values: Float[Array, " n"], others: Float[Array, " n"] | None = None
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The least value, and the greatest value or the greatest of the `others`."""
+    others = values if others is None else others
     if len(values) <= 8:
-        return least(values), greatest(values)
+        return least(values), greatest(others)
     # Integer reductions vectorise, and floats order as their sign-and-magnitude bits do.
     integers = np.iinfo(f"int{8 * values.dtype.itemsize}")
 
     def flip(bits: Array) -> Array:
         return bits ^ ((bits >> (integers.bits - 1)) & integers.max)
 
-    ranks = flip(lax.bitcast_convert_type(values, integers.dtype))
     low, high = lax.reduce(
-        (ranks, ranks),
+        tuple(flip(lax.bitcast_convert_type(x, integers.dtype)) for x in (values, others)),
         (integers.dtype.type(integers.max), integers.dtype.type(integers.min)),
         lambda x, y: (lax.min(x[0], y[0]), lax.max(x[1], y[1])),
         (0,),

@@ -61,14 +61,15 @@ class Iterate(NamedTuple):
         """One sweep, given each pair's reward plus next value under `bias`."""
         residuals = greatest_row(values.reshape(-1, len(self.bias))) - self.bias
         rounding = rounding_of(self.bias)
-        low = extremes(jnp.where(self.bias < -self.depth, jnp.inf, residuals + rounding))[0]
+        lows = jnp.where(self.bias < -self.depth, jnp.inf, residuals + rounding)
+        low, high = extremes(lows, residuals - rounding)
         damping = jnp.where(self.sweeps < PLAIN_SWEEPS, damping, _LATE_DAMPING)
         return self.at(self.bias + damping * residuals)._replace(
             before=self.bias,
             values=values,
             residuals=residuals,
             residual_low=low,
-            residual_span=extremes(residuals - rounding)[1] - low,
+            residual_span=high - low,
             sweeps=self.sweeps + 1,
         )
 
@@ -91,7 +92,7 @@ def converge(
     improve: Callable[[Iterate], Iterate],
     laws: Callable[[Iterate], Float[Array, "S P"]],
     plan: Iterate,
-    tolerance: Array,
+    tolerance: ArrayLike,
     max_sweeps: ArrayLike,
 ) -> Iterate:
     """Sweep until the plan is within the tolerance, or the sweeps run out.
@@ -111,7 +112,7 @@ def converge(
         best = (values := plan.values.reshape(-1, S)) >= greatest_row(values)[None]
         actions = jnp.arange(len(values), dtype=jnp.int32)[:, None]
         chosen = actions == greatest_row(jnp.where(best, actions, 0))[None]
-        chain = greatest_row(jnp.where(chosen[..., None], laws(plan).T.reshape(-1, S, S), 0))
+        chain = greatest_row(jnp.where(chosen.ravel()[None], laws(plan), 0).T.reshape(-1, S, S))
         top = position_of_least(-plan.bias)
         excess = plan.residuals - get(plan.residuals, (top,))
         # A state that may keep its lower gain moves with the best one.

@@ -28,6 +28,9 @@ from imedrl_jax.planning.solution import Solution
 DAMPING = 0.9
 """Below 1, so that periodic chains converge."""
 
+_LARGEST_ROUNDING = 1e-3
+"""In reward scales. `value_iteration` has not converged if rounding leaves it more."""
+
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
@@ -40,20 +43,17 @@ class Plan:
     bias_high: Float[Array, ""]
     advantages: Float[Array, "A S"]
     residuals: Float[Array, " S"]
-    """Each state's best advantage among its allowed actions; 0 if no sweep can lessen it."""
+    """Each state's best advantage among its allowed actions."""
     residual_low: Float[Array, ""]
     residual_high: Float[Array, ""]
     """These two enclose the residuals, tightly after a sweep."""
-    depth: Float[Array, ""]
-    """As in `Iterate.start`."""
     sweeps: Int[Array, ""]
     """Sweeps since the model last changed."""
 
     @classmethod
     def start(cls, bias: Array, advantages: Array, allowed: Array) -> "Plan":
         """The plan with a gain of 0 and the given bias."""
-        zero = jnp.zeros((), bias.dtype)
-        return cls.of(zero, bias, advantages, allowed, zero + jnp.inf, jnp.int32(0))
+        return cls.of(jnp.zeros((), bias.dtype), bias, advantages, allowed, jnp.int32(0))
 
     @classmethod
     def of(
@@ -62,13 +62,11 @@ class Plan:
         bias: Array,
         advantages: Array,
         allowed: Array,
-        depth: Array,
         sweeps: Array,
+        settled: ArrayLike = False,
     ) -> "Plan":
-        residuals = greatest_row(jnp.where(allowed, advantages, -jnp.inf))
-        rounding = 2 * rounding_of(bias)
-        matters = (residuals > rounding) | ((residuals < -rounding) & (bias >= -depth))
-        residuals = jnp.where(matters, residuals, 0)
+        """The residuals of the states that are `settled` count as 0."""
+        residuals = jnp.where(settled, 0, greatest_row(jnp.where(allowed, advantages, -jnp.inf)))
         bias_low, bias_high = extremes(bias)
         residual_low, residual_high = extremes(residuals)
         return cls(
@@ -80,13 +78,17 @@ class Plan:
             residuals=residuals,
             residual_low=residual_low,
             residual_high=residual_high,
-            depth=depth,
             sweeps=sweeps,
         )
 
     def exceeds(self, tolerance: ArrayLike) -> Bool[Array, ""]:
         """Whether the residuals' span may be above `tolerance`."""
         return self.residual_high - self.residual_low > tolerance
+
+    @property
+    def rounding(self) -> Float[Array, ""]:
+        """The span that rounding alone can leave them, through the state of least bias."""
+        return 2 * rounding_of(self.bias_high - self.bias_low)
 
     def sweep(
         self,
@@ -113,7 +115,7 @@ class Plan:
         bias = self.bias + (step - jnp.where(wandered, self.bias_high, 0))
         move = bias - self.bias  # as rounded, so that the advantages stay true to the bias
         advantages = self.advantages + (expectation(move) - move[None] - (gain - self.gain))
-        return self.of(gain, bias, advantages, allowed, self.depth, self.sweeps + 1), move
+        return self.of(gain, bias, advantages, allowed, self.sweeps + 1), move
 
     def with_residual(self, state: Array, residual: Array, when: ArrayLike) -> "Plan":
         """Take note, in O(1), that the model changed at one state."""
@@ -170,13 +172,14 @@ def _value_iteration(
         return sparse_product(values, arrivals).reshape(allowed.shape)
 
     plan = lax.while_loop(
-        lambda plan: plan.exceeds(tolerance) & (plan.sweeps < max_sweeps),
+        lambda plan: plan.exceeds(larger(tolerance, plan.rounding)) & (plan.sweeps < max_sweeps),
         lambda plan: plan.sweep(expectation, allowed, tolerance)[0],
         Plan.start(bias, mdp.mean_rewards.T + expectation(bias) - bias[None], allowed),
     )
     terms = mdp.transitions * (plan.bias[None, None] - plan.bias[:, None, None])
     values = jnp.where(allowed.T, mdp.mean_rewards + terms.sum(-1), -jnp.inf)
     error = 8 * jnp.finfo(bias.dtype).eps * (jnp.abs(mdp.mean_rewards) + jnp.abs(terms).sum(-1))
+    excused = smaller(plan.rounding, _LARGEST_ROUNDING * mdp.reward_scale)
     return Solution(
         gain=plan.gain + (plan.residual_low + plan.residual_high) / 2,
         gain_lower=(values - error).max(1).min(),
@@ -184,6 +187,6 @@ def _value_iteration(
         bias=plan.bias - plan.bias_low,
         gaps=jnp.where(mdp.available, plan.residuals[:, None] - plan.advantages.T, jnp.inf),
         policy=jnp.where(allowed, plan.advantages, -jnp.inf).argmax(0).astype(jnp.int32),
-        converged=~plan.exceeds(tolerance) & jnp.isfinite(plan.residuals).all(),
+        converged=~plan.exceeds(larger(tolerance, excused)) & jnp.isfinite(plan.residuals).all(),
         iterations=plan.sweeps,
     )

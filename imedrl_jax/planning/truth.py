@@ -71,7 +71,7 @@ def truth_of(tables: Tables) -> Truth:
     with np.errstate(all="ignore"):
         parts = [_solve(tables.take(slice(i, i + size))) for i in range(0, len(P), size)]
         truth = Truth._make(map(np.concatenate, zip(*parts, strict=True)))
-        for row in np.flatnonzero(~truth.converged & _are_valid(tables)):
+        for row in np.flatnonzero(~truth.converged & ~np.isnan(truth.gain_lower)):
             one = tables.take(slice(row, row + 1))
             if (levelled := _levelled(one)) is not None:
                 for table, found in zip(truth, _solve(levelled), strict=True):
@@ -105,19 +105,23 @@ def refusal(tables: Tables) -> InputError:
     )
 
 
+def _are_laws(P: np.ndarray) -> np.ndarray:
+    sums_to_one = abs(np.einsum("nsax->nsa", P) - 1) < 0.01
+    return sums_to_one if P.min() >= 0 else sums_to_one & (P.min(3) >= 0)
+
+
 def _are_valid(tables: Tables) -> np.ndarray:
     """Tables that were traced, or put together by hand, have not been checked."""
-    P, available = tables.transitions, tables.available
-    rewards = np.isfinite(tables.rewards).all((1, 2)) & np.all(available.any(2), 1)
-    return (
-        rewards & (P.min((1, 2, 3)) >= 0) & (abs(np.einsum("nsax->nsa", P) - 1) < 0.01).all((1, 2))
-    )
+    pairs = np.isfinite(tables.rewards) & _are_laws(tables.transitions) | ~tables.available
+    return pairs.all((1, 2)) & np.all(tables.available.any(2), 1)
 
 
 def _solve(tables: Tables) -> Truth:
-    if not (valid := _are_valid(tables)).all():
-        tables = Tables._make(np.where(valid, x.T, x.dtype.type(1)).T for x in tables)
     P, rewards, sizes, available = tables
+    if not (valid := _are_valid(tables)).all():
+        rewards, sizes, available = (np.where(valid, x.T, True).T for x in tables[1:])
+    if not (available.all() and valid.all()) and not (laws := _are_laws(P)).all():
+        P = np.where(laws[..., None], P, np.eye(P.shape[1], dtype=P.dtype)[:, None])
     problem = Problem(P, Chains.of(P), np.where(available, rewards, -np.inf), sizes * available)
     found, floats = optimise(problem), np.finfo(P.dtype)
     lower, upper = gain_bounds(problem, found, float(floats.eps) / 2)

@@ -7,13 +7,12 @@ relative to the rewards that were seen, so neither their unit nor the range's lo
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import register_dataclass
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax.agents.base import Stage, StagedAgent, finish, require_bounds
 from imedrl_jax.agents.index.contest import NOWHERE, Contest
@@ -30,6 +29,9 @@ from imedrl_jax.planning.extended import PLAIN_SWEEPS, rounding_of
 _TOLERANCES = [min(1e-3, 0.1 / math.sqrt(2 ** (31 - zeros))) for zeros in range(32)]
 """By the number of leading zeros of the time."""
 
+_SWEEPS_IN_NOISE = 8
+"""Before they give way, if the rounding of a far-off state's bias may be what keeps them going."""
+
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,8 @@ class IndexState:
     known: dict[str, Array]
     """The tables of an `InformedPrior`, if the agent was told any."""
     steps: Int[Array, "*batch"]
+    needs_plan: Bool[Array, "*batch"]
+    """Whether sweeps have given way to a plan from the counts."""
     limit_hits: Int[Array, "*batch"]
     reward_top: float = field(metadata={"static": True})
     reward_scale: float = field(metadata={"static": True})
@@ -85,7 +89,7 @@ class IndexAgent(StagedAgent[State]):
     def stages(self) -> tuple[Stage, ...]:
         return (
             Stage(self._needs_sweep, self._sweep, burst=4),
-            Stage(self._needs_plan, self._replan),
+            Stage(lambda state, s: state.needs_plan, self._replan),
             Stage(lambda state, s: state.contest.state != s, self._open),
             Stage(lambda state, s: state.contest.undecided, self._narrow),
         )
@@ -116,6 +120,7 @@ class IndexAgent(StagedAgent[State]):
             contest=Contest.between(jnp.int32(NOWHERE), zeros, zeros),
             known=known,
             steps=jnp.int32(0),
+            needs_plan=jnp.bool(False),
             limit_hits=jnp.int32(0),
             reward_top=task.reward_range[1],
             reward_scale=task.reward_scale,
@@ -138,8 +143,8 @@ class IndexAgent(StagedAgent[State]):
 
     def _settle(self, state: State, s: Array) -> tuple[State, Float[Array, " A"]]:
         """The state once planned, and every entry in the contest of `s`."""
-        for needed, work in (self._needs_sweep, self._sweep), (self._needs_plan, self._replan):
-            state = finish(Stage(partial(needed, always=True), work), state, s, None)
+        state = finish(Stage(lambda x, _: self._may_sweep(x), self._sweep), state, s, None)
+        state = finish(self.stages[1], state, s, None)
         state = finish(self.stages[-1], self._open(state, s, exhaustive=True), s, None)
         return state, state.contest.lower
 
@@ -150,32 +155,40 @@ class IndexAgent(StagedAgent[State]):
     def _is_stale(self, state: State) -> Array:
         return state.model.plan.exceeds(self._tolerance(state))
 
-    def _needs_plan(self, state: State, s: Array, always: bool = False) -> Array:
-        """An unplayed action comes first whatever the bias is, so that needs none."""
+    def _may_sweep(self, state: State) -> Array:
+        patient = state.model.plan.sweeps < self.max_sweeps
+        return self._is_stale(state) & patient & ~state.needs_plan
+
+    def _needs_sweep(self, state: State, s: Array) -> Array:
+        # An unplayed action comes first whatever the bias is.
         unavailable = get(state.model.plan.advantages, (ALL, s)) == -jnp.inf
         played = get(state.model.seen.visits, (ALL, s)) > 0
-        due = self._is_stale(state) & (state.model.plan.sweeps < self.max_sweeps)
-        return due & ((played | unavailable).all() | always)
-
-    def _needs_sweep(self, state: State, s: Array, always: bool = False) -> Array:
-        """Sweeps are for routine changes. The rounding of a huge move would blur every state."""
-        plan = state.model.plan
-        small = 2 * rounding_of(plan.residual_high - plan.residual_low) < self._tolerance(state)
-        routine = small & (plan.sweeps < jnp.minimum(PLAIN_SWEEPS, self.max_sweeps - 1))
-        return self._needs_plan(state, s, always) & routine
+        return self._may_sweep(state) & (played | unavailable).all()
 
     def _sweep(self, state: State, s: Array, key: Array | None) -> State:
-        return self._planned(state, *state.model.sweep(self._prior(state), self._tolerance(state)))
+        """Sweeps are for routine changes: not for slow ones, nor for those that blur the plan."""
+        plan, tolerance = state.model.plan, self._tolerance(state)
+        huge = 2 * rounding_of(plan.residual_high - plan.residual_low) > tolerance
+        patience = jnp.where(plan.rounding > tolerance, _SWEEPS_IN_NOISE, PLAIN_SWEEPS)
+        state = self._counted(self._planned(state, *self._improve_bias(state)))
+        sweeps = state.model.plan.sweeps
+        slow = (sweeps >= patience) & self._is_stale(state)
+        return replace(state, needs_plan=(huge | slow) & (sweeps < self.max_sweeps))
+
+    def _improve_bias(self, state: State) -> tuple[EmpiricalModel, Float[Array, " S"]]:
+        return state.model.sweep(self._prior(state), self._tolerance(state))
 
     def _replan(self, state: State, s: Array, key: Array | None) -> State:
-        model, prior = state.model, self._prior(state)
         # Under lockstep this runs for every run, so one that does not need it gets no sweeps.
-        limit = jnp.where(self._is_stale(state), self.max_sweeps, 0)
-        found = model.replan(prior, self._tolerance(state), state.steps, limit)
-        state = self._planned(state, found, found.plan.bias - model.plan.bias)
-        exhausted = self._is_stale(state) & (found.plan.sweeps >= self.max_sweeps)
-        return replace(state, limit_hits=state.limit_hits + exhausted)
+        model, limit = state.model, jnp.where(state.needs_plan, self.max_sweeps, 0)
+        found = model.replan(self._prior(state), self._tolerance(state), state.steps, limit)
+        state = self._counted(self._planned(state, found, found.plan.bias - model.plan.bias))
+        return replace(state, needs_plan=jnp.bool(False))
 
     def _planned(self, state: State, model: EmpiricalModel, move: Float[Array, " S"]) -> State:
         """Take on a model whose bias has moved."""
         return replace(state, model=model)
+
+    def _counted(self, state: State) -> State:
+        exhausted = self._is_stale(state) & (state.model.plan.sweeps >= self.max_sweeps)
+        return replace(state, limit_hits=state.limit_hits + exhausted)

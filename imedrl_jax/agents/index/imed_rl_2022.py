@@ -7,6 +7,7 @@ from jaxtyping import Array, ArrayLike
 
 from imedrl_jax.agents.base import require_bounds
 from imedrl_jax.agents.index.imed_rl import IMEDRL, IMEDRLState
+from imedrl_jax.agents.index.model import EmpiricalModel
 from imedrl_jax.agents.index.priors import UniformPrior
 from imedrl_jax.agents.parameters import choice
 from imedrl_jax.errors import InputError
@@ -42,14 +43,14 @@ class IMEDRL2022(IMEDRL):
     def _is_stale(self, state: IMEDRLState) -> Array:
         return (state.model.plan.sweeps == 0) | super()._is_stale(state)
 
-    def _sweep(self, state: IMEDRLState, s: Array, key: Array | None) -> IMEDRLState:
+    def _improve_bias(self, state: IMEDRLState) -> tuple[EmpiricalModel, Array]:
         """A full, undamped sweep. The plan's test is then the largest move of b − min b."""
         model, move = state.model.sweep(self._prior(state), tolerance=0.0, damping=1.0)
         least, greatest = extremes(move)
         shift = model.plan.bias_low - state.model.plan.bias_low
         largest = jnp.maximum(greatest - shift, shift - least)
         plan = replace(model.plan, residual_low=jnp.zeros_like(largest), residual_high=largest)
-        return replace(state, model=replace(model, plan=plan))
+        return replace(model, plan=plan), move
 
     def _index(self, state: IMEDRLState, pairs: Index, gaps: Array, kinf: Array) -> Array:
         inflated = kinf + jnp.log(_bound(state))

@@ -156,7 +156,11 @@ class EmpiricalModel:
         found = converge(improve, laws, start, tolerance / 2, max_sweeps)
         bias, gain = found.before, found.residual_low + found.residual_span / 2
         advantages = (found.hint - bias[None]) - gain
-        return replace(self, plan=Plan.of(gain, bias, advantages, skeleton, depth, found.sweeps))
+        residuals = found.residuals - gain
+        settled = (jnp.abs(residuals) <= 2 * rounding_of(bias)) | (
+            (residuals < 0) & (bias < -depth)
+        )
+        return replace(self, plan=Plan.of(gain, bias, advantages, skeleton, found.sweeps, settled))
 
     def headroom(self, prior: UniformPrior, s: Array, level: Array) -> Float[Array, " A"]:
         """B − γ for each action of `s`, where γ is the potential of the advantage `level`.
