@@ -279,25 +279,27 @@ def test_tours_follow_the_literal_rule(name, x64):
 
 
 def ucycle_regret(family, rng, horizon=200_000):
-    """UCYCLE on the line below, a tour at a time, and with no travel between its links."""
-    means, visits, sums = (
-        np.array([[0.3, 0.5], [0.2, 0.3], [0.8, 0.7]]),
-        np.zeros(3),
-        np.zeros((3, 2)),
-    )
+    """UCYCLE's reward regret on the line below, a tour at a time."""
+    means, (visits, sums) = np.array([[0.3, 0.5], [0.2, 0.3], [0.8, 0.7]]), np.zeros((2, 3, 2))
     total, radius = {
         "bernoulli": (rng.binomial, lambda r, x: np.sqrt(x / 2)),
         "gaussian": (lambda n, m: rng.normal(n * m, 0.5 * n**0.5), lambda r, x: np.sqrt(x / 2)),
         "poisson": (lambda n, m: rng.poisson(n * m), lambda r, x: np.sqrt(2 * r * x) + 2 * x),
         "exponential": (rng.gamma, lambda r, x: r * np.expm1(x + np.sqrt(2 * x))),
     }[family]
-    while (time := 2 * visits.sum()) < horizon:
-        n = visits.clip(1)[:, None]
+    state = 0
+    while (time := visits.sum()) < horizon:
+        n, steps = visits.clip(1), np.zeros((3, 2), int)
         optimistic = sums / n + radius(sums / n, np.log(8 * (time + 1) ** 4 / 0.05) / n)
-        link = np.where(visits > 0, optimistic.sum(1), np.inf).argmax()
-        laps = int(min(n[link, 0], (horizon - time) / 2))
-        visits[link], sums[link] = visits[link] + laps, sums[link] + total(laps, means[link])
-    return visits @ (1.5 - means.sum(1))
+        link = np.where(visits.all(1), optimistic.sum(1), np.inf).argmax()
+        steps[state:link, 0] = steps[link + 1 : state, 1] = 1
+        steps[link] = min(n[link].min(), np.ceil((horizon - time) / 2))
+        state, visits, sums = (
+            np.clip(state, link, link + 1),
+            visits + steps,
+            sums + total(steps, means),
+        )
+    return (visits * (0.75 - means)).sum()
 
 
 @pytest.mark.slow
@@ -314,7 +316,7 @@ def test_agents_learn_on_both_drivers(name, family, x64):
     else:
         rng = np.random.default_rng(0)
         low, high = np.quantile([ucycle_regret(family, rng) for _ in range(200)], [0.1, 0.9])
-        assert low < np.median(serial.regret[:, -1]) < high < 1.7 * low
+        assert low - 1e-6 < np.median(serial.reward_regret[:, -1]) < high + 1e-6 < 1.7 * low
 
 
 def test_batching_makes_travel_cheap():

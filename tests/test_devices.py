@@ -15,7 +15,7 @@ import pytest
 import imedrl_jax as ij
 from tests.common import launch
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("scratch_folder")]
+pytestmark = [pytest.mark.slow, pytest.mark.versions, pytest.mark.usefixtures("scratch_folder")]
 
 COMMAND = "sweep river-swim-6 --epsilon 0,0.1 --agent imed-rl --seeds 7 --horizon 2000 --x64 --out"
 

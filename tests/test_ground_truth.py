@@ -237,3 +237,13 @@ def test_a_run_under_jit_has_the_regret_of_the_true_gaps():
     result = jax.jit(lambda mdp: ij.run(mdp, Fixed(1), keys(1)[0], 5000))(mdp)
     expected = (np.asarray(result.counts) * exact.solve(mdp)[1]).sum()
     assert result.regret[-1] == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_queues_diameter():
+    """The quickest way to its top is the slower service."""
+    P = exact.birth_and_death(120, [0.3, 0.3], [0.45, 0.5])
+    mdp = ij.make_mdp(P, np.zeros((120, 2)))
+    up, down = np.asarray(mdp.transitions[1, 0], float)[[2, 0]]
+    climbs = np.cumsum((down / up) ** np.arange(119)) / up
+    assert ij.analyze(mdp).diameter == pytest.approx(climbs.sum(), rel=1e-6)
+    assert climbs.sum() > 1e21

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
@@ -37,7 +38,7 @@ def test_river_swim_with_a_low_end_or_a_small_unit():
     assert regret[:, -1].mean() == pytest.approx(190e-4, rel=0.1)
 
 
-@pytest.mark.parametrize("name", AGENTS[:-1])
+@pytest.mark.parametrize("name", AGENTS[:-2])
 def test_a_penalised_action_does_not_stop_the_learning(name):
     agent = ij.make_agent(name, **({"epsilon": 0.0} if "soft" in str(name) else {}))
     regret = ij.simulate(case("penalty-action.csv"), agent, 1e5, 16, checkpoints=[5e4]).regret
@@ -62,6 +63,24 @@ def test_a_penalty_does_not_blur_the_other_actions(penalty):
 
 
 @pytest.mark.slow
-def test_a_penalised_state_does_not_stop_the_learning():
-    half = ij.simulate(case("penalty-state.csv"), ij.IMEDRL(), 1e5, 16)
-    assert (ij.resume(half, 2e5).counts - half.counts)[:, 0, 1:].sum(1).max() < 20
+def test_burnetas_katehakis_tries_a_penalty_as_rarely_as_its_radius_says():
+    """After N tries, N·K is about N²/(N + 1)·log(10,000): 4.6, 12.3 and 20.7, near log t."""
+    mdp = case("penalty-action.csv")
+    half = ij.simulate(mdp, ij.agents.BurnetasKatehakis(), 5e4, 16)
+    whole = ij.resume(half, 1e5)
+    tries = whole.counts[:, 0, 2] - half.counts[:, 0, 2]
+    later = whole.regret[:, -1] - half.regret[:, -1] - tries * ij.solve(mdp).gaps[0, 2]
+    assert (whole.counts[:, 0, 2].max(), later.mean() < 10) == (3, True)
+
+
+@pytest.mark.slow
+def test_a_penalised_state_is_learnt_in_32_bits_as_in_64():
+    """The uniform prior sends each pair to the pit once in 3·N, which hides 0.5 until N = 7e5."""
+    runs = []
+    for double in False, True:
+        with jax.enable_x64(double):
+            runs.append(
+                ij.simulate(case("penalty-state.csv"), ij.IMEDRL(), 1e7, 4, checkpoints=[5e6])
+            )
+    np.testing.assert_allclose(*(x.counts[:, 0, 1].mean() for x in runs), rtol=0.02)
+    assert np.diff(runs[0].regret).max() < 10

@@ -39,7 +39,10 @@ class Stage(NamedTuple):
     needed: Callable[[Any, Array], Array]  # (state, s) -> bool
     work: Callable[[Any, Array, Array], Any]  # (state, s, key) -> state
     burst: int = 1
-    """The units in each iteration of the GPU's loop. More suits units that are cheap and many."""
+    """The units in each iteration of the GPU's loop. More suits units that are cheap and many.
+
+    With 0, the stage is seldom needed, and runs that need it wait until it is done for them all.
+    """
 
 
 class StagedAgent(ABC, Generic[State]):

@@ -4,8 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from imedrl_jax.errors import InputError
+from imedrl_jax.planning.chains import Chains
+from imedrl_jax.planning.policy_iteration import Problem, optimise
+
 _DENSE = 0.05
 """Above this share of possible transitions, dense linear algebra is the faster."""
+
+_LEAST_RATE = 1e-8
+"""Journeys that take longer than its inverse lose too many digits in one plain solve."""
 
 
 def diameter(transitions: np.ndarray, available: np.ndarray) -> float:
@@ -39,8 +46,26 @@ def diameter(transitions: np.ndarray, available: np.ndarray) -> float:
     for target in range(S):
         # With a falling rate, no policy on the way has astronomical or infinite times.
         rate = 0.01 / S
-        while rate * (most := travel_times(target, policy, rate).max()) > 0.1:
+        while (
+            rate * (most := travel_times(target, policy, rate).max()) > 0.1 and rate > _LEAST_RATE
+        ):
             rate /= 100
-        if most / (1 - rate * most) > longest:  # that is at least the undiscounted time
+        if rate * most > 0.1:
+            longest = max(longest, _long_journey(transitions, available, target))
+        elif most / (1 - rate * most) > longest:  # that is at least the undiscounted time
             longest = max(longest, travel_times(target, policy, 0).max())
     return float(longest)
+
+
+def _long_journey(transitions: np.ndarray, available: np.ndarray, target: int) -> float:
+    """The bias span, if the target is never left, and each step elsewhere costs 1."""
+    P, costs = transitions[None].copy(), 1.0 * available[None]
+    P[0, target], costs[0, target] = np.arange(len(available)) == target, 0
+    with np.errstate(all="ignore"):
+        found = optimise(Problem(P, Chains.of(P), np.where(available, -costs, -np.inf), costs))
+    if not found.converged[0]:
+        raise InputError(
+            f"The diameter is over 1e7, and too long to compute: state {target} is all but "
+            "impossible to reach."
+        )
+    return float(np.ptp(found.bias))

@@ -17,12 +17,15 @@ _PAIRS_SHOWN = 10
 def describe(environment: Environment, as_json: bool) -> None:
     mdp, found = environment.mdp, analyze(environment.mdp)
     facts: dict[str, Any] = {"states": mdp.num_states, "actions": mdp.num_actions}
+    bounds, notes = {}, []
     for name in (
         *("ergodic", "communicating", "weakly_communicating", "deterministic"),
         *("gain", "bias_span", "diameter", "least_gap"),
     ):
-        facts[name] = getattr(found, name)
-    bounds, notes = {}, []
+        try:
+            facts[name] = getattr(found, name)
+        except InputError as error:
+            notes.append(str(error))
     for name, compute in environment.bounds.items():
         try:
             bounds[name] = compute()

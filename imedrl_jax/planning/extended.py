@@ -64,7 +64,8 @@ class Iterate(NamedTuple):
         lows = jnp.where(self.bias < -self.depth, jnp.inf, residuals + rounding)
         low, high = extremes(lows, residuals - rounding)
         damping = jnp.where(self.sweeps < PLAIN_SWEEPS, damping, _LATE_DAMPING)
-        return self.at(self.bias + damping * residuals)._replace(
+        step = larger(residuals, low - rounding)  # so that those too deep sink no further
+        return self.at(self.bias + damping * step)._replace(
             before=self.bias,
             values=values,
             residuals=residuals,

@@ -21,6 +21,7 @@ ROUNDING = 32 * np.finfo(float).eps
 """The relative error allowed to a sum."""
 
 _FIRST_RATE, _RATE_FACTOR, _STAGES = 1e-8, 1e-4, 24
+_FROM_BELOW = range(6, 15)
 _SWEEPS = 30
 """Between two linear solves. On a long chain, each carries an improvement one state further."""
 
@@ -42,7 +43,7 @@ class Optimum(NamedTuple):
     """Each field has a first axis of MDPs."""
 
     gain: np.ndarray
-    bias: np.ndarray  # its greatest entry is 0
+    bias: np.ndarray
     remainder: np.ndarray  # what rounding has left out of the bias
     advantages: np.ndarray  # m + p·b − b(s) − g, or 0 where that is within its error
     sizes: np.ndarray  # those of the terms that make up each advantage
@@ -90,10 +91,14 @@ def _converge(problem: Problem, found: Optimum, doubled: bool) -> None:
         if not len(going := np.flatnonzero(~found.converged[rows])):
             break
         rows, problem = rows[going], problem.take(going)
-        pinned = (found.bias[rows] if stage or doubled else problem.rewards.max(2)).argmax(1)
+        # States that are almost never left can be solved only from within, where they keep their
+        # digits too. They have the greatest bias or the least.
+        heights = found.bias[rows] if stage or doubled else problem.rewards.max(2)
+        pinned = heights.argmin(1) if stage in _FROM_BELOW else heights.argmax(1)
         step = _stage(problem.chains, found, rows, rates[rows] * _RATE_FACTOR**stage, pinned)
         bias = found.bias_of(rows).plus(step)
-        found.bias[rows], found.remainder[rows] = bias.plus(-bias.high.max(1, keepdims=True))
+        bias = bias.minus(bias.at((np.arange(len(rows))[:, None], pinned[:, None])))
+        found.bias[rows], found.remainder[rows] = bias
         _measure(problem, found, rows, doubled)
 
 
@@ -104,9 +109,8 @@ def _measure(problem: Problem, found: Optimum, rows: np.ndarray, doubled: bool) 
     floor = ROUNDING * sizes.min((1, 2), where=sizes > 0, initial=1, keepdims=True)
     drift, size = chains.drift(bias) if bias.high.any() else (0, 0)
     sizes = sizes + size + floor
-    errors = ROUNDING * sizes
-    if doubled:
-        errors = ROUNDING * (errors + ROUNDING * chains.leaving * abs(bias.high)[..., None])
+    resolution = np.finfo(float).eps * chains.leaving * abs(bias.high)[..., None]
+    errors = ROUNDING * ((ROUNDING if doubled else 1) * sizes + resolution)
     each, state = np.arange(len(rows)), played(errors, policy).argmin(1)
     exactest = tuple(x[:, None, None] for x in (each, state, policy[each, state]))
     if doubled:

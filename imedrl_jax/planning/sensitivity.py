@@ -22,7 +22,7 @@ def gain_bounds(problem: Problem, found: Optimum, precision: float) -> tuple[np.
     For any bias, the gain lies between the least and the greatest Bellman residual. The errors of
     a seldom visited state would set both, so the bias is first moved to spread them out.
     """
-    errors = (2 * precision + 2 * ROUNDING) * found.sizes
+    errors = (2 * precision + ROUNDING) * found.sizes + found.errors
     shift = _response(problem, found, slice(None), 2 * errors[..., None])[..., 0]
     ends = []
     for sign in -1, 1:
@@ -60,7 +60,7 @@ def _response(
     problem: Problem, found: Optimum, rows: np.ndarray | slice, errors: np.ndarray
 ) -> np.ndarray:
     """The drift of the bias's move, when the rewards move by `errors` [n, S, A, k]."""
-    policy, pinned = found.policy[rows], found.bias[rows].argmax(1)
+    policy, pinned = found.policy[rows], abs(found.bias[rows]).argmin(1)
     rate = np.full(len(policy), LEAST_RATE)
     return problem.chains.plain_drift(
         problem.chains.evaluate(policy, played(errors, policy), rate, pinned)[0]

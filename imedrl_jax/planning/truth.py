@@ -10,13 +10,15 @@ import numpy as np
 from imedrl_jax.errors import InputError
 from imedrl_jax.planning.chains import Chains
 from imedrl_jax.planning.classes import end_components
-from imedrl_jax.planning.policy_iteration import Problem, optimise
+from imedrl_jax.planning.policy_iteration import ROUNDING, Problem, optimise
 from imedrl_jax.planning.sensitivity import gain_bounds, gaps_of
 
 _CHUNK_ENTRIES = 2**18
 """Of the tables that are solved together, so that they stay in the cache."""
 
 _REMEMBERED_BYTES = 2**28
+_LARGEST_ERROR = 1e-8
+"""Of an advantage, relative to its own terms. Only a bias of over 1e22 times those exceeds it."""
 
 
 class SeveralGains(InputError):
@@ -126,8 +128,12 @@ def _solve(tables: Tables) -> Truth:
     found, floats = optimise(problem), np.finfo(P.dtype)
     lower, upper = gain_bounds(problem, found, float(floats.eps) / 2)
     gaps = gaps_of(problem, found, float(floats.eps) / 2)
-    fits = np.maximum(gaps.max((1, 2), where=available, initial=0), -found.bias.min(1)) < floats.max
-    converged = valid & found.converged & fits
+    fits = (
+        np.maximum(gaps.max((1, 2), where=available, initial=0), np.ptp(found.bias, 1)) < floats.max
+    )
+    terms = found.sizes + ROUNDING * problem.sizes.max((1, 2), keepdims=True)
+    resolved = np.all(found.errors <= _LARGEST_ERROR * terms, (1, 2), where=available)
+    converged = valid & found.converged & fits & resolved
 
     def where(known: np.ndarray, table: np.ndarray) -> np.ndarray:
         return np.where(known, table.T, np.nan).T
@@ -136,7 +142,7 @@ def _solve(tables: Tables) -> Truth:
         gain=where(converged, found.gain),
         gain_lower=where(valid, lower),
         gain_upper=where(valid, upper),
-        bias=where(converged, found.bias),
+        bias=where(converged, found.bias - found.bias.max(1, keepdims=True)),
         gaps=where(converged, gaps),
         policy=found.policy.astype(np.int32),
         converged=converged,

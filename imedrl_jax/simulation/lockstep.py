@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
+from imedrl_jax.agents.base import finish
 from imedrl_jax.kernels.indexing import select
 from imedrl_jax.simulation import leaps
 from imedrl_jax.simulation.replication import Experiment, Replication
@@ -52,7 +53,7 @@ def advance(
         return lax.while_loop(can_wait, follow, (each(_decide, runs), jnp.zeros(())))[0]
 
     def flat(runs: Replication) -> Replication:
-        runs = ticks(_plan_or_step, runs)
+        runs = each(_rare_stages, ticks(_plan_or_step, runs))
         if length := leaps.length_for(experiment, len(stops)):
             leap = functools.partial(each, functools.partial(leaps.leap, length=length))
             due = runs.time.max() >= leaps.warm_up(experiment)
@@ -79,6 +80,13 @@ def _plan_or_step(experiment: Experiment, run: Replication, stop: Array) -> Repl
         run, learner=select(ready, chosen, learner), action=action, decided=jnp.bool(False)
     )
     return experiment.record(experiment.step(run, run.noise(run.time), ready))
+
+
+def _rare_stages(experiment: Experiment, run: Replication, stop: Array) -> Replication:
+    learner = run.learner
+    for stage in (x for x in experiment.agent.stages if x.burst == 0):
+        learner = finish(stage, learner, run.state, run.agent_key)
+    return replace(run, learner=learner)
 
 
 def _decide(experiment: Experiment, run: Replication, stop: Array) -> Replication:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 import imedrl_jax as ij
-from benchmarks.timing import on_cores, print_table, seconds, warm_seconds
+from benchmarks.timing import on_cores, print_table, seconds, unsolved, warm_seconds
 
 
 def plain_constant(P: np.ndarray, R: np.ndarray) -> float:
@@ -43,7 +43,7 @@ def _ergodic(actions: int) -> list[Any]:
     ours, plain = jax.jit(jax.vmap(ij.lower_bound)), []
     times = [
         seconds(lambda: plain.extend(plain_constant(*x) for x in tables)),
-        warm_seconds(ours, stack),
+        warm_seconds(unsolved(ours), stack),
     ]
     error = np.abs(np.asarray(ours(stack).constant) / plain - 1)
     return [f"25 × {actions}", *times, times[0] / times[1], f"{np.median(error):.0e}"]

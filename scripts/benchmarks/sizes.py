@@ -8,7 +8,7 @@ from typing import Any
 
 import imedrl_jax as ij
 from benchmarks.learners import MEDIUM, PAPER, SHORT
-from benchmarks.timing import CORES, on_cores, print_table, seconds, warm_seconds
+from benchmarks.timing import CORES, on_cores, print_table, seconds, unsolved, warm_seconds
 
 # States, actions, successors, rewards, seeds, horizon.
 _RANDOM = [
@@ -59,7 +59,10 @@ def _tables() -> list[list[Any]]:
             files = [folder / f"mdp.{suffix}" for suffix in ("npz", "csv")]
             for path in files:
                 ij.save_mdp(mdp, path, overwrite=True)
-            solving = warm_seconds(ij.solve, mdp), seconds(lambda x=mdp: ij.analyze(x).diameter)
+            solving = (
+                warm_seconds(unsolved(ij.solve), mdp),
+                seconds(lambda x=mdp: ij.analyze(x).diameter),
+            )
             yield [name, *solving, *(seconds(ij.load_mdp, path) for path in files)]
 
     with tempfile.TemporaryDirectory() as folder:

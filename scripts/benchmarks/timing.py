@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 import imedrl_jax as ij
+from imedrl_jax.planning.truth import truth_of
 
 CORES = sorted(os.sched_getaffinity(0))
 
@@ -25,6 +26,16 @@ def warm_seconds(function: Callable[..., Any], *args: Any) -> float:
     """The median of three calls, after one that compiles."""
     function(*args)
     return statistics.median(seconds(function, *args) for _ in range(3))
+
+
+def unsolved(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with no MDP's solution remembered from an earlier call."""
+
+    def forgetting(*args: Any) -> Any:
+        truth_of.cache_clear()
+        return function(*args)
+
+    return forgetting
 
 
 def seconds_per_step(mdp: ij.MDP, agent: ij.Agent, horizon: int, seeds: int) -> float:

@@ -89,7 +89,7 @@ class IndexAgent(StagedAgent[State]):
     def stages(self) -> tuple[Stage, ...]:
         return (
             Stage(self._needs_sweep, self._sweep, burst=4),
-            Stage(lambda state, s: state.needs_plan, self._replan),
+            Stage(lambda state, s: state.needs_plan, self._replan, burst=0),
             Stage(lambda state, s: state.contest.state != s, self._open),
             Stage(lambda state, s: state.contest.undecided, self._narrow),
         )
@@ -179,7 +179,7 @@ class IndexAgent(StagedAgent[State]):
         return state.model.sweep(self._prior(state), self._tolerance(state))
 
     def _replan(self, state: State, s: Array, key: Array | None) -> State:
-        # Under lockstep this runs for every run, so one that does not need it gets no sweeps.
+        # Under `vmap` this runs for every run, so one that does not need it gets no sweeps.
         model, limit = state.model, jnp.where(state.needs_plan, self.max_sweeps, 0)
         found = model.replan(self._prior(state), self._tolerance(state), state.steps, limit)
         state = self._counted(self._planned(state, found, found.plan.bias - model.plan.bias))
