@@ -172,3 +172,16 @@ ij.resume(part, 2000).save(f"{host}.npz")
         plain = ij.sweep(ij.make_env("river-swim-6"), {"imed-rl": ij.IMEDRL()}, [0, 0.1], 2000, 7)
     for host in 0, 1:
         assert (ij.load_result(f"{host}.npz").counts == plain.counts).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="pins a core")
+def test_solving_under_jit_on_one_core():
+    """A callback that copies large tables can wait for ever for the thread that it is on."""
+    program = """
+import os
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+import jax, imedrl_jax as ij
+for size in [1000, 2000, 4000] * 20:
+    assert jax.jit(ij.solve)(ij.envs.river_swim(size)).gain == 0.875
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)

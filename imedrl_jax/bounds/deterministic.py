@@ -19,7 +19,7 @@ from imedrl_jax.deterministic.families import Family, family_of, named_family
 from imedrl_jax.deterministic.information import information
 from imedrl_jax.deterministic.tables import edge_means
 from imedrl_jax.errors import InputError, canonical_name, is_concrete
-from imedrl_jax.kernels.wide import on_host
+from imedrl_jax.kernels.host import on_host
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.truth import Tables, Truth, truth_of
 

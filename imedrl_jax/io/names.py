@@ -50,7 +50,7 @@ def _literal(text: str) -> int | str:
 
 def _folded(text: str) -> int | str:
     """Without letter case, a footnote's mark, or a number's needless digits."""
-    text = " ".join(normalize("NFKC", text).casefold().strip("*†'").split())
+    text = " ".join(normalize("NFKC", text).casefold().strip("*†'").rstrip(".").split())
     whole = re.fullmatch(r"([+-]?\d{1,15})([.,]0*)?", text)
     return int(whole[1]) if whole else text
 

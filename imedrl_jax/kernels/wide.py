@@ -43,27 +43,6 @@ def in_64_bits(function: Callable[..., T], *args: Any) -> T:
     return jax.tree.unflatten(returned[0], outputs)
 
 
-def on_host(function: Callable[..., T], like: T, *args: Any) -> T:
-    """Call a NumPy function, whose result is shaped `like` that. `vmap` gives all more first axes.
-
-    Floats of 64 bits travel as words: a callback's thread need not have x64 on.
-    """
-
-    def to_words(tree: Any) -> Any:
-        return jax.tree.map(lambda x: pack(x) if x.dtype == np.float64 else x, tree)
-
-    def from_words(tree: Any, types: Any) -> Any:
-        return jax.tree.map(lambda x, kind: unpack(x) if kind == np.float64 else x, tree, types)
-
-    given, returned = jax.tree.map(lambda x: x.dtype, (args, like))
-
-    def call(words: Any) -> Any:
-        return to_words(function(*from_words(jax.tree.map(np.asarray, words), given)))
-
-    words = jax.pure_callback(call, to_words(like), to_words(args), vmap_method="broadcast_all")
-    return from_words(words, returned)
-
-
 def pack(values: Any) -> Packed:
     """Floats of 64 bits, in NumPy or in JAX, as words."""
     if isinstance(values, jax.Array):

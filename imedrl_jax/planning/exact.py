@@ -11,7 +11,8 @@ from jax import lax
 from jaxtyping import Array
 
 from imedrl_jax.errors import is_concrete
-from imedrl_jax.kernels.wide import Packed, in_64_bits, on_host, pack, unpack
+from imedrl_jax.kernels.host import on_host
+from imedrl_jax.kernels.wide import Packed, in_64_bits, pack, unpack
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.chains import LEAK, LEAST_RATE
 from imedrl_jax.planning.solution import Digits, Solution
