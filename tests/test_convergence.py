@@ -16,9 +16,9 @@ from tests import exact
 def plan(mdp):
     S, A = mdp.available.shape
     laws, rewards = mdp.transitions.T.reshape(S, -1), mdp.mean_rewards.T.ravel()
-    start = Iterate.start(jnp.zeros(S), S * A, jnp.asarray(1e12))
+    start = Iterate.start(jnp.zeros(S), S * A)
     return converge(
-        lambda x: x.swept(rewards + x.bias @ laws, 1), lambda _: laws, start, 1e-9, 1000
+        lambda x: x.swept(rewards + x.bias @ laws, 1), lambda _: laws, start, 1e-9, 1000, 1e15
     )
 
 

@@ -32,6 +32,10 @@ class Doubled(NamedTuple):
         product, (a, b), (c, d) = self.high * factor, _halves(self.high), _halves(factor)
         return Doubled(product, ((a * c - product) + a * d + b * c) + b * d + self.low * factor)
 
+    def over(self, divisor: "Doubled") -> "Doubled":
+        quotient = self.high / divisor.high
+        return self.sum_of(quotient, self.minus(divisor.times(quotient)).high / divisor.high)
+
     def totals(self, bins: np.ndarray, count: int) -> "Doubled":
         """As `np.bincount`. On a grid that is coarse enough, a bin's terms add up exactly."""
         coarse = 2.0 ** (2 + np.frexp(np.bincount(bins, abs(self.high), count))[1])[bins]
@@ -51,9 +55,8 @@ class Climbs(NamedTuple):
     def means(self) -> Doubled:
         """Each pair's mean height."""
         count, chances = self.pairs, Doubled(self.chances, 0 * self.chances)
-        excess = chances.totals(self.rows, count).plus(-np.ones(count)).high
-        sums = self.heights.times(self.chances).totals(self.rows, count)
-        return sums.minus(sums.times(excess / (1 + excess)))
+        mass = chances.totals(self.rows, count)
+        return self.heights.times(self.chances).totals(self.rows, count).over(mass)
 
 
 def climbs_of(transitions: np.ndarray, bias: Doubled) -> Iterator[Climbs]:

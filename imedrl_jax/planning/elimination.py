@@ -7,15 +7,13 @@ from jaxtyping import Array, Float, Int
 from imedrl_jax.kernels.indexing import ALL, get, put
 from imedrl_jax.kernels.reductions import totals
 
-_RETURN = 1e-12
-"""The chance of a jump to the pinned state, so that every policy has a solution."""
-
 
 def bias_of(
-    laws: Float[Array, "S S"], rewards: Float[Array, " S"], pinned: Int[Array, ""]
+    laws: Float[Array, "S S"], rewards: Float[Array, " S"], pinned: Int[Array, ""], rate: Array
 ) -> Float[Array, " S"]:
     """The bias that is 0 at the state `pinned`, for a chain with a law in each row.
 
+    The chain also jumps to that state at a small `rate`, so that every chain has a solution.
     States are eliminated in turn (Grassmann, Taksar and Heyman, 1985). No probability is ever
     subtracted, so moves that are far too rare for sweeps keep all their digits. It needs 64 bits.
     """
@@ -31,7 +29,7 @@ def bias_of(
         paid, duration = (x + stays * get(x, (k,)) for x in (paid, duration))
         return moves + stays[:, None] * onward[None], paid, duration
 
-    start = laws + _RETURN * (states == pinned)[None], rewards, jnp.ones_like(rewards)
+    start = laws + rate * (states == pinned)[None], rewards, jnp.ones_like(rewards)
     moves, paid, duration = lax.fori_loop(jnp.int32(0), S, eliminate, start)
     paid -= duration * (get(paid, (pinned,)) / get(duration, (pinned,)))
 

@@ -21,9 +21,12 @@ PLAIN_SWEEPS = 100
 
 _LATE_DAMPING = 0.5
 _LEAST_PERIOD = 20
+_FIRST_RATE, _RATE_FACTOR = 1e-4, 0.1
 
-DEPTH_PER_STATE = 1000
-"""In ranges of the rewards: the usual `depth` of a plan, for each state of its model."""
+_EXACT_STEPS = 10
+
+HORIZON_PER_STATE = 1000
+"""The usual `horizon` of `converge`, for each state of the model."""
 
 
 def value_tolerance(below_best: Array, unit: ArrayLike) -> Array:
@@ -43,29 +46,23 @@ class Iterate(NamedTuple):
     residuals: Float[Array, " S"]
     residual_low: Float[Array, ""]
     residual_span: Float[Array, ""]  # beyond each state's rounding error
-    depth: Float[Array, ""]
+    discount: Float[Array, ""]  # a rate, which is 0 unless the model has no single gain
     sweeps: Int[Array, ""]
     hint: Any = None  # whatever the model wants to keep from one sweep to the next
 
     @classmethod
-    def start(cls, bias: Array, pairs: int, depth: Array, hint: Any = None) -> "Iterate":
-        """A state whose bias is more than `depth` below the best may keep a lower gain.
-
-        Without that, a model whose gain depends on the state would have no solution.
-        """
-        zero, values = jnp.zeros_like(depth), jnp.zeros(pairs, bias.dtype)
+    def start(cls, bias: Array, pairs: int, hint: Any = None) -> "Iterate":
+        zero, values = jnp.zeros((), bias.dtype), jnp.zeros(pairs, bias.dtype)
         residuals = jnp.zeros_like(bias)
-        return cls(bias, bias, values, residuals, zero, zero + jnp.inf, depth, jnp.int32(0), hint)
+        return cls(bias, bias, values, residuals, zero, zero + jnp.inf, zero, jnp.int32(0), hint)
 
     def swept(self, values: Float[Array, " P"], damping: ArrayLike) -> "Iterate":
         """One sweep, given each pair's reward plus next value under `bias`."""
-        residuals = greatest_row(values.reshape(-1, len(self.bias))) - self.bias
-        rounding = rounding_of(self.bias)
-        lows = jnp.where(self.bias < -self.depth, jnp.inf, residuals + rounding)
-        low, high = extremes(lows, residuals - rounding)
+        best = greatest_row(values.reshape(-1, len(self.bias)))
+        residuals, rounding = (best - self.bias) - self.discount * self.bias, rounding_of(self.bias)
+        low, high = extremes(residuals + rounding, residuals - rounding)
         damping = jnp.where(self.sweeps < PLAIN_SWEEPS, damping, _LATE_DAMPING)
-        step = larger(residuals, low - rounding)  # so that those too deep sink no further
-        return self.at(self.bias + damping * step)._replace(
+        return self.at(self.bias + damping * residuals)._replace(
             before=self.bias,
             values=values,
             residuals=residuals,
@@ -95,11 +92,16 @@ def converge(
     plan: Iterate,
     tolerance: ArrayLike,
     max_sweeps: ArrayLike,
+    horizon: ArrayLike,
+    unit: ArrayLike = 1,
 ) -> Iterate:
     """Sweep until the plan is within the tolerance, or the sweeps run out.
 
     Where states hardly reach each other, that would take millions of sweeps. So a long plan now and
     then takes a step of policy iteration, with the `laws` of the pairs' next states.
+
+    A model whose gain depends on the state has no solution. So if those steps do not settle, or the
+    bias spreads over more than `horizon` steps of the rewards' `unit`, that horizon discounts it.
     """
     S = len(plan.bias)
     period = max(_LEAST_PERIOD, S // 2)  # sweeps that cost about as much as one such step
@@ -116,11 +118,15 @@ def converge(
         chain = greatest_row(jnp.where(chosen.ravel()[None], laws(plan), 0).T.reshape(-1, S, S))
         top = position_of_least(-plan.bias)
         excess = plan.residuals - get(plan.residuals, (top,))
-        # A state that may keep its lower gain moves with the best one.
-        kept = (plan.bias < -plan.depth) & (excess < 0)
-        chain = jnp.where(kept[:, None], (jnp.arange(S) == top)[None], chain)
-        bias = plan.bias + in_64_bits(bias_of, chain, jnp.where(kept, 0, excess), top)
-        return plan.at(larger(bias, extremes(bias)[1] - 2 * plan.depth)), jnp.bool(False)
+        # Between classes of one gain, a low rate would blow up rounding. So it falls slowly.
+        steps = (plan.sweeps - PLAIN_SWEEPS) // period
+        rate = larger(_FIRST_RATE * _RATE_FACTOR**steps, tolerance / (4 * horizon * unit))
+        rate = jnp.where(plan.discount > 0, plan.discount, rate)
+        plan = plan.at(plan.bias + in_64_bits(bias_of, chain, excess, top, rate))
+        endless = (extremes(plan.bias)[0] < -horizon * unit) | (steps >= _EXACT_STEPS)
+        discount = jnp.where(endless, 1 / horizon, plan.discount)
+        bias = larger(plan.bias, -horizon * unit)
+        return plan._replace(bias=bias, discount=discount), jnp.bool(False)
 
     def sweep_and_evaluate(plan: Iterate) -> Iterate:
         due = jnp.maximum(plan.sweeps + period, PLAIN_SWEEPS)

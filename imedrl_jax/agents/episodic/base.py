@@ -18,7 +18,7 @@ from imedrl_jax.kernels.indexing import ALL, get, put
 from imedrl_jax.kernels.products import dot
 from imedrl_jax.kernels.reductions import larger
 from imedrl_jax.mdp import Task, Transition
-from imedrl_jax.planning.extended import DEPTH_PER_STATE, Iterate, converge
+from imedrl_jax.planning.extended import HORIZON_PER_STATE, Iterate, converge
 from imedrl_jax.planning.sweeps import DAMPING
 
 
@@ -125,10 +125,10 @@ class EpisodicAgent(RarePlanner[EpisodicState]):
         model = self.model(state, key)
         rewards = jnp.where(state.available, model.rewards, -jnp.inf)
         tolerance = larger(model.tolerance, 8 * jnp.finfo(rewards.dtype).eps)
-        depth = jnp.asarray(DEPTH_PER_STATE * state.seen.num_states, float)
-        start = Iterate.start(self._first_bias(state), len(rewards), depth, model.hint)
+        horizon = HORIZON_PER_STATE * state.seen.num_states
+        start = Iterate.start(self._first_bias(state), len(rewards), model.hint)
         improve = functools.partial(model.improve, rewards=rewards)
-        plan = converge(improve, model.laws, start, tolerance, self.max_sweeps)
+        plan = converge(improve, model.laws, start, tolerance, self.max_sweeps, horizon)
         return plan, plan.exceeds(tolerance)
 
     def _next_episode(self, state: EpisodicState, key: Array) -> Episode:

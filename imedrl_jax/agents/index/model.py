@@ -151,15 +151,13 @@ class EmpiricalModel:
                 visits.reshape(1, -1) + weight
             )
 
-        bias, depth = plan.bias - plan.bias_high, prior.depth(time) * len(plan.bias) * self.deepest
-        start = Iterate.start(bias, visits.size, depth, rewards)._replace(sweeps=plan.sweeps)
-        found = converge(improve, laws, start, tolerance / 2, max_sweeps)
+        start = Iterate.start(plan.bias - plan.bias_high, visits.size, rewards)
+        limits = tolerance / 2, max_sweeps, prior.horizon(time) * len(plan.bias), self.deepest
+        found = converge(improve, laws, start._replace(sweeps=plan.sweeps), *limits)
         bias, gain = found.before, found.residual_low + found.residual_span / 2
         advantages = (found.hint - bias[None]) - gain
-        residuals = found.residuals - gain
-        settled = (jnp.abs(residuals) <= 2 * rounding_of(bias)) | (
-            (residuals < 0) & (bias < -depth)
-        )
+        settled = jnp.abs(found.residuals - gain) <= 2 * rounding_of(bias)
+        settled |= (found.discount > 0) & ~found.exceeds(tolerance)
         return replace(self, plan=Plan.of(gain, bias, advantages, skeleton, found.sweeps, settled))
 
     def headroom(self, prior: UniformPrior, s: Array, level: Array) -> Float[Array, " A"]:

@@ -12,7 +12,7 @@ from imedrl_jax.agents.parameters import number
 from imedrl_jax.kernels.indexing import ALL, get
 from imedrl_jax.kernels.products import sparse_product
 from imedrl_jax.kernels.reductions import extremes, maxima_of_rows, mean, position_of_least
-from imedrl_jax.planning.extended import DEPTH_PER_STATE
+from imedrl_jax.planning.extended import HORIZON_PER_STATE
 from imedrl_jax.planning.sweeps import Plan
 from imedrl_jax.pytrees import register_variant
 
@@ -59,9 +59,9 @@ class UniformPrior:
         """B for each action of `s`: the most that its reward plus next bias can be."""
         return plan.bias_high[None]
 
-    def depth(self, time: Array) -> Float[Array, ""]:
-        """The plan's depth for each state. A prior that links all states never lets one sink so."""
-        return DEPTH_PER_STATE + time / jnp.maximum(self.weights[1], 0.01)
+    def horizon(self, time: Array) -> Float[Array, ""]:
+        """That of `converge`, for each state. It outlasts the wait for the prior's next state."""
+        return HORIZON_PER_STATE + time / jnp.maximum(self.weights[1], 0.01)
 
     def next_states(
         self, plan: Plan, s: Array, a: Array, counts: Array, visits: Array
@@ -108,8 +108,8 @@ class InformedPrior(UniformPrior):
             return super().expectation(plan, move)
         return sparse_product(move, self.laws.reshape(len(move), -1)).reshape(-1, len(move))
 
-    def depth(self, time: Array) -> Float[Array, ""]:
-        return super().depth(time * (self.laws is None))
+    def horizon(self, time: Array) -> Float[Array, ""]:
+        return super().horizon(time * (self.laws is None))
 
     def best_bias(self, plan: Plan, s: Array) -> Float[Array, " #A"]:
         best = super().best_bias(plan, s)
