@@ -1,4 +1,5 @@
 import os
+import sys
 
 import jax
 import pytest
@@ -6,7 +7,8 @@ from jaxtyping import install_import_hook
 
 from tests import shapes
 
-install_import_hook("imedrl_jax", f"{shapes.__name__}.enforce")
+if sys.version_info < (3, 15):  # jaxtyping 0.3's hook cannot import anything on later Pythons
+    install_import_hook("imedrl_jax", f"{shapes.__name__}.enforce")
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # for the commands that tests launch
 jax.config.update("jax_enable_compilation_cache", False)
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -147,11 +147,10 @@ def test_karp_against_enumeration():
         next_state[seed % 6, 1], mean = -1, mean.round(1 + 6 * (seed % 2))
         cycles = graph.cycles_of(next_state, 10_000)
         best = np.mean(mean.flat[cycles], axis=1, where=cycles >= 0).max()
-        gain, gaps, actions = jax.device_get(solve(next_state, mean))
+        actions = jax.device_get(solve(next_state, mean))
         on = np.flatnonzero(actions >= 0)
         assert sorted(next_state[on, actions[on]]) == on.tolist()
-        np.testing.assert_allclose([gain, mean[on, actions[on]].mean()], best, atol=1e-6)
-        assert gaps.min() > -1e-5
+        np.testing.assert_allclose(mean[on, actions[on]].mean(), best, atol=1e-6)
 
 
 @pytest.mark.parametrize("structure", ["edges", "states"])

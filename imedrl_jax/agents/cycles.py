@@ -145,7 +145,7 @@ class UCycle(_CycleAgent):
         if not _is_bounded(state):  # then no mean is too good for an edge that was never seen
             unseen = (visits == 0) & (next_state.ravel() != NONE)
             rewards = jnp.where(unseen.any(), unseen, rewards)
-        actions = best_cycle(next_state, rewards.reshape(next_state.shape)).actions
+        actions = best_cycle(next_state, rewards.reshape(next_state.shape))
         counts = visits[self._parameter(state, jnp.arange(len(actions)), actions)]
         return actions, jnp.maximum(jnp.where(actions != NONE, counts, _MANY).min(), 1)
 

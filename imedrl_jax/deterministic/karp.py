@@ -3,7 +3,6 @@
 The functions here work under `jit` and `vmap`. A next state of −1 marks an unavailable action.
 """
 
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -11,17 +10,11 @@ from jaxtyping import Array, Float, Int
 
 from imedrl_jax.deterministic.graph import NONE
 from imedrl_jax.kernels.indexing import get, put
-from imedrl_jax.kernels.reductions import extremes, greatest_row, larger, position_of_least, smaller
+from imedrl_jax.kernels.reductions import extremes, greatest_row, position_of_least, smaller
 
 
-class BestCycle(NamedTuple):
-    gain: Float[Array, "*batch"]
-    gaps: Float[Array, "*batch S A"]
-    actions: Int[Array, "*batch S"]  # those of one optimal cycle; −1 for a state that is not on it
-
-
-def best_cycle(next_state: Int[Array, "S A"], rewards: Float[Array, "S A"]) -> BestCycle:
-    """Solve a strongly connected graph."""
+def best_cycle(next_state: Int[Array, "S A"], rewards: Float[Array, "S A"]) -> Int[Array, " S"]:
+    """The actions of a best cycle of a strongly connected graph; −1 for a state that is off it."""
     S, available = len(next_state), next_state != NONE
     top = extremes(jnp.where(available, rewards, -jnp.inf).ravel())[1]
     rewards = jnp.where(available, rewards - top, -jnp.inf)
@@ -37,8 +30,6 @@ def best_cycle(next_state: Int[Array, "S A"], rewards: Float[Array, "S A"]) -> B
 
     means = lax.fori_loop(0, S, bound, jnp.full_like(longest, jnp.inf))
     start = position_of_least(-means)
-    gain = get(means, (start,))
-    bias = lax.fori_loop(1, S, lambda j, h: larger(get(walks, (j,)) - j * gain, h), walks[0])
 
     def walk(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         s, j, taken = carry
@@ -57,8 +48,7 @@ def best_cycle(next_state: Int[Array, "S A"], rewards: Float[Array, "S A"]) -> B
     # The best walk of S steps from `start` must repeat a state, and that loop is optimal.
     nowhere = jnp.full(S, NONE, jnp.int32)
     repeated, _, taken = lax.while_loop(is_new, walk, (start, jnp.int32(S - 1), nowhere))
-    _, actions = lax.while_loop(is_new, lap, (repeated, nowhere))
-    return BestCycle(top + gain, gain + bias[:, None] - rewards - bias[next_state], actions)
+    return lax.while_loop(is_new, lap, (repeated, nowhere))[1]
 
 
 def with_routes(next_state: Int[Array, "S A"], actions: Int[Array, " S"]) -> Int[Array, " S"]:

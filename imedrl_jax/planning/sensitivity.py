@@ -47,9 +47,8 @@ def gaps_of(problem: Problem, found: Optimum, precision: float) -> np.ndarray:
         drifts = [_drift_errors(x) for x in climbs_of(one.transitions, found.bias_of(rows))]
         errors = precision * one.sizes[..., None] * _arbitrary(one.rewards)
         errors += precision * np.concatenate(drifts).reshape(errors.shape)
-        errors += found.errors[rows, ..., None] * np.random.default_rng(0).uniform(
-            -1, 1, errors.shape
-        )
+        shares = np.random.default_rng(0).uniform(-1, 1, errors.shape)
+        errors += found.errors[rows, ..., None] * shares
         moved = errors + _response(one, found, rows, errors)
         reach = 3 * np.abs(moved - played(moved, found.policy[rows])[:, :, None]).max(-1)
         gaps[row][doubtful[row] & (gaps[row] <= reach[0])] = 0

@@ -38,7 +38,7 @@ _ADVICE = {
     Status.NOT_A_NUMBER: "The agent's state holds a NaN. Check its parameters and its update.",
     Status.UNAVAILABLE_ACTION: "The agent chose an action that is not available. It must keep to "
     "task.available.",
-    Status.UNSOLVED_MDP: "The MDP has no single optimal gain. Call solve on it to learn why.",
+    Status.UNSOLVED_MDP: "The MDP could not be solved. Call solve on it to learn why.",
     Status.UNFINISHED: "The run was interrupted. Continue it with resume.",
 }
 
