@@ -3,7 +3,6 @@
 The functions here work under `jit` and `vmap`. A next state of −1 marks an unavailable action.
 """
 
-
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int

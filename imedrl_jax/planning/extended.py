@@ -103,7 +103,7 @@ def converge(
     A model whose gain depends on the state has no solution. So if those steps do not settle, or the
     bias spreads over more than `horizon` steps of the rewards' `unit`, that horizon discounts it.
     """
-    S = len(plan.bias)
+    S, widest = len(plan.bias), jnp.multiply(horizon, unit)
     period = max(_LEAST_PERIOD, S // 2)  # sweeps that cost about as much as one such step
 
     def unsettled(plan: Iterate) -> Array:
@@ -120,12 +120,12 @@ def converge(
         excess = plan.residuals - get(plan.residuals, (top,))
         # Between classes of one gain, a low rate would blow up rounding. So it falls slowly.
         steps = (plan.sweeps - PLAIN_SWEEPS) // period
-        rate = larger(_FIRST_RATE * _RATE_FACTOR**steps, tolerance / (4 * horizon * unit))
+        rate = larger(_FIRST_RATE * _RATE_FACTOR**steps, tolerance / (4 * widest))
         rate = jnp.where(plan.discount > 0, plan.discount, rate)
         plan = plan.at(plan.bias + in_64_bits(bias_of, chain, excess, top, rate))
-        endless = (extremes(plan.bias)[0] < -horizon * unit) | (steps >= _EXACT_STEPS)
+        endless = (extremes(plan.bias)[0] < -widest) | (steps >= _EXACT_STEPS)
         discount = jnp.where(endless, 1 / horizon, plan.discount)
-        bias = larger(plan.bias, -horizon * unit)
+        bias = larger(plan.bias, -widest)
         return plan._replace(bias=bias, discount=discount), jnp.bool(False)
 
     def sweep_and_evaluate(plan: Iterate) -> Iterate:
