@@ -1,5 +1,7 @@
+import gc
 import os
 import sys
+from pathlib import Path
 
 import jax
 import pytest
@@ -12,6 +14,15 @@ if sys.version_info < (3, 15):  # jaxtyping 0.3's hook cannot import anything on
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # for the commands that tests launch
 jax.config.update("jax_enable_compilation_cache", False)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True)
+def room_for_compiled_code():
+    """Each program keeps memory maps, and at Linux's limit of 65,530 the compiler crashes."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
