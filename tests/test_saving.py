@@ -117,7 +117,7 @@ def test_overwrite_with_resume_starts_another_experiment_afresh():
 
 
 @pytest.fixture
-def full_disk(monkeypatch):
+def full_disk(monkeypatch, tmp_path):
     """The folder `out` takes no archive."""
     write = results.write_archive
 
@@ -127,7 +127,7 @@ def full_disk(monkeypatch):
         write(path, *others)
 
     monkeypatch.setattr(results, "write_archive", refuse)
-    monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
 @pytest.mark.usefixtures("full_disk")
