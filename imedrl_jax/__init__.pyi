@@ -6,24 +6,27 @@ from .bounds import (
     LowerBound,
     analyze,
     deterministic_lower_bound,
+    harden,
     lower_bound,
 )
-from .divergence import kinf
+from .common.errors import InputError
+from .drivers.status import Status
 from .envs import make_env
-from .errors import InputError
-from .experiments.grid import Sweep
+from .experiments.checking import check_agent
+from .experiments.embedding import run
+from .experiments.grid import Sweep, load_result
+from .experiments.result import Result
 from .experiments.resuming import resume
+from .experiments.simulating import simulate, sweep
 from .experiments.summary import compare, summarise
-from .experiments.sweeping import sweep
-from .experiments.table import summary_table
+from .experiments.summary_table import summary_table
 from .io.mdp_files import load_mdp, save_mdp
-from .io.results import load_result
 from .io.toolboxes import from_gymnasium, from_mdptoolbox, to_gymnasium, to_gymnax
 from .mdp import MDP, Task, Transition, mix
+from .mdp.tables import make_mdp
+from .numerics.divergence import kinf
 from .planning import Solution, solve, value_iteration
 from .plotting import plot_exploration, plot_heatmap, plot_policy, plot_regret, plot_sweep
-from .simulation import Result, Status, run, simulate
-from .tables import make_mdp
 
 __all__ = [
     "IMEDRL",
@@ -43,11 +46,13 @@ __all__ = [
     "UniformPrior",
     "agents",
     "analyze",
+    "check_agent",
     "compare",
     "deterministic_lower_bound",
     "envs",
     "from_gymnasium",
     "from_mdptoolbox",
+    "harden",
     "kinf",
     "load_mdp",
     "load_result",

@@ -30,7 +30,7 @@ def excess_of_merged_kinf(rewards: jax.Array, capacity: int) -> jax.Array:
     def add(seen: Observations, reward: jax.Array) -> tuple[Observations, None]:
         zero = jnp.int32(0)
         step = ij.Transition(state=zero, action=zero, reward=reward, next_state=zero)
-        return seen.add(step, True), None
+        return seen.add(step), None
 
     task = ij.Task(available=jnp.ones((1, 1), bool), reward_range=(-np.inf, 1.0))
     seen, _ = jax.lax.scan(add, Observations.none(task, capacity), rewards)

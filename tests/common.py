@@ -13,6 +13,8 @@ from typer.testing import CliRunner
 
 import imedrl_jax as ij
 from imedrl_jax.cli import app
+from imedrl_jax.experiments.cells import Cells
+from imedrl_jax.experiments.design import SOLE, Design
 
 DATA = Path(__file__).resolve().parent / "data"
 
@@ -31,7 +33,7 @@ def imedrl(command):
 
 def launch(command, set_up="", **variables):
     """The command in a process of its own, after some code."""
-    imports = "from imedrl_jax.cli import app; from imedrl_jax.simulation import job, resources"
+    imports = "from imedrl_jax.cli import app; from imedrl_jax.experiments import job, resources"
     program = "\n".join([imports, set_up, "app()"])
     return subprocess.Popen(
         [sys.executable, "-c", program, *command.split()], env=os.environ | variables
@@ -78,6 +80,11 @@ def experience(mdp, agent, key, steps, watch=lambda state: ()):
     start = agent.init(ij.task_for(agent, mdp), key), mdp.reset(key)
     (state, _), history = jax.lax.scan(step, start, jax.random.split(key, steps))
     return state, history
+
+
+def setup_of(mdp, agent):
+    """What a driver is given."""
+    return Cells(Design.of_one(mdp, agent, 2e9, 1, 0, []).recipes[SOLE]).setup(0)
 
 
 def stack(trees):

@@ -8,7 +8,7 @@ import pytest
 
 import imedrl_jax as ij
 from imedrl_jax.agents import AGENTS
-from imedrl_jax.commands.agent_text import read_agents
+from imedrl_jax.cli.agent_text import read_agents
 from tests.common import Fixed, keys, masked_mdp, sparse_mdp, stack
 
 SPECIALISTS = "imed", "ucycle", "imed-cycles"
@@ -113,7 +113,7 @@ def test_reward_ranges_that_an_agent_cannot_handle(name):
     task, agent = ij.envs.bandit([0.5, 0.6]).task, ij.make_agent(name)
     with pytest.raises(ij.InputError, match="reward_range"):
         agent.check(replace(task, reward_range=(0, np.inf)))
-    if agent.plans_rarely:
+    if isinstance(agent, ij.agents.EpisodicAgent):
         with pytest.raises(ij.InputError, match="finite reward_range"):
             agent.check(replace(task, reward_range=(-np.inf, 0)))
 

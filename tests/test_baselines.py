@@ -1,6 +1,6 @@
 """The episodic agents and Q-learning, step by step against literal versions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,7 @@ def test_every_episode_has_the_literal_plan(name, parameters, kind, x64):
     reference = kind(np.asarray(mdp.available), parameters.get("reward_radius", 1))
 
     def watch(state):
-        return state.episode.number, state.episode.bias, state.episode.policy.T
+        return state.episode.number, state.episode.bias, state.episode.policy
 
     episode, policy, quota = 0, reference.available, np.zeros(mdp.available.shape)
     for s, a, reward, next_state, number, bias, planned in steps_of(mdp, agent, 4000, watch):
@@ -73,9 +73,9 @@ def after_samples(mdp, agent, rng, most):
     seen = replace(
         state.seen,
         time=jnp.int32(1 + visits.sum()),
-        visits=jnp.array(visits.T.ravel(), jnp.int32),
+        visits=jnp.array(visits, jnp.int32),
         arrivals=jnp.array(counts.T.reshape(len(P), -1), jnp.int32),
-        reward_sums=state.seen.reward_sums.at[:, 0].set(wins.T.reshape(-1, 1)),
+        reward_sums=state.seen.reward_sums.at[:, :, 0].set(wins[..., None]),
     )
     return replace(state, seen=seen)
 
@@ -84,13 +84,14 @@ def after_samples(mdp, agent, rng, most):
 def test_optimists_are_optimistic(name):
     """The sets fail with a probability under δ, and in fact far under it."""
     agent = ij.make_agent(name, **{"ucrl3": {"floor": False}}.get(name, {}))
-    plan, rng, excess = jax.jit(agent.plan), np.random.default_rng(0), []
+    plan = jax.jit(lambda state, key: agent.model(state, key).solve(state.available))
+    rng, excess = np.random.default_rng(0), []
     for seed in range(60):
         # UCRL3 neglects unseen successors but one, so it is exactly optimistic with two states.
         mdp = ij.envs.random_mdp(2 if name == "ucrl3" else 4, 3, seed=seed, successors=2)
         state = after_samples(mdp, agent, rng, 10 ** (2 + seed % 6))
         result, _ = plan(state, keys(1)[0])
-        best = np.reshape(result.values, (3, -1)).max(0)
+        best = result.potentials.max(1)
         excess.append((best - result.bias).max() + result.residual_span - ij.solve(mdp).gain)
     assert 0 < min(excess) < 0.03
 
@@ -109,11 +110,7 @@ def test_psrl_plays_each_arm_with_its_posterior_probability():
 def test_planning_is_rare_on_both_drivers(driver):
     plans = []
 
-    @jax.tree_util.register_dataclass
-    @dataclass(frozen=True, kw_only=True)
     class Counted(ij.agents.UCRL2):
-        compiles_whole = False
-
         def model(self, state, key):
             jax.debug.callback(lambda: plans.append(1))  # once for a whole batch
             return super().model(state, key)

@@ -1,6 +1,7 @@
 """Each inner maximisation against a generic solver, and the samplers against their laws."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +11,11 @@ from scipy import stats
 from scipy.optimize import linprog, minimize
 
 import imedrl_jax as ij
-from imedrl_jax.agents.episodic.box import Box
-from imedrl_jax.agents.episodic.statistics import Statistics
-from imedrl_jax.dirichlet import log_gammas, to_dirichlet
-from imedrl_jax.kl_ball import greatest_means
-from imedrl_jax.sampling import quick_bits
+from imedrl_jax.agents import Box, Counts, L1Ball
+from imedrl_jax.numerics.dirichlet import log_gammas, to_dirichlet
+from imedrl_jax.numerics.kl_ball import greatest_means
+from imedrl_jax.numerics.sampling import quick_bits
+from imedrl_jax.planning.extended import Iterate
 from tests import literal_episodic
 from tests.common import keys
 
@@ -43,17 +44,19 @@ def compiled(request):
     return batched
 
 
-def box_values(lower, room, best_room, u):
-    return u @ Box.of(lower, room, best_room).best_laws(u)
+def best_means(kind, u, *columns):
+    """Of a confidence set whose pairs are given as columns."""
+    tables = (x.T.reshape(len(u), -1, *x.shape[:-1]) for x in columns)
+    return (kind(*tables).best_laws(Iterate.start(u, 1)) @ u).ravel()
 
 
 def test_boxes_and_l1_balls_against_linear_programmes(compiled, x64):
-    rng, size, count = np.random.default_rng(0), 7, 40
+    rng, size, count = np.random.default_rng(0), 7, 42
     p, u = random_laws(rng, size, count), rng.integers(5, size=size) / 3  # with ties
     lower, upper = p * rng.random(p.shape), p + rng.random(p.shape) ** 4
     radii = 2.5 * rng.random(count) ** 2
-    boxes = compiled(box_values)(lower, upper - lower, upper - lower, u)
-    balls = compiled(box_values)(0 * p, p, p + radii / 2, u)
+    boxes = compiled(partial(best_means, Box))(u, lower, upper)
+    balls = compiled(partial(best_means, L1Ball))(u, p, radii)
     eye, ones = np.eye(size), np.ones((1, size))
     for i in range(count):
         best = linprog(-u, A_eq=ones, b_eq=1, bounds=np.c_[lower[:, i], upper[:, i]])
@@ -107,16 +110,17 @@ def test_the_kl_balls_test_value_and_edge_cases():
 def test_ucrl3s_test_values(compiled):
     counts = np.zeros((6, 12), np.int32)
     counts[:2, 0], counts[0, 1] = (40, 60), 100
-    seen = Statistics.none(ij.make_env("river-swim-6").task)
-    sums = seen.reward_sums.at[0, 0].set(jnp.array([5, 0.25]))
+    seen = Counts.none(ij.make_env("river-swim-6").task)
+    sums = seen.reward_sums.at[0, 0, 0].set(jnp.array([5, 0.25]))
     seen = replace(
         seen,
         arrivals=jnp.array(counts),
-        visits=jnp.array(counts.sum(0, np.int32)),
+        visits=jnp.array(counts.sum(0, np.int32).reshape(2, 6).T),
         reward_sums=sums,
     )
     rewards, lower, upper = compiled(ij.agents.UCRL3().intervals)(seen)
     unfloored = compiled(ij.agents.UCRL3(floor=False).intervals)(seen).lower
+    rewards, lower, upper, unfloored = (x[:, 0].T for x in (rewards, lower, upper, unfloored))
     found = upper[2, 0], lower[0, 0], upper[0, 0], unfloored[0, 1], lower[0, 1], rewards[0]
     np.testing.assert_allclose(found, [0.2278, 0.1786, 0.6326, 0.7722, 0.9931, 0.2839], atol=1e-4)
     assert (rewards[2], lower[0, 2], upper[0, 2]) == (1, 0, 1)
@@ -148,14 +152,12 @@ def test_small_dirichlet_weights():
 
 
 def test_reward_sums_keep_their_digits():
-    zero, start = jnp.int32(0), Statistics.none(ij.envs.bandit([0.5]).task)
+    zero, start = jnp.int32(0), Counts.none(ij.envs.bandit([0.5]).task)
 
     def add(i, seen):
         reward = jnp.where(i % 2, 0.1, 0.3)
-        return seen.add(
-            ij.Transition(state=zero, action=zero, reward=reward, next_state=zero), True
-        )
+        return seen.add(ij.Transition(state=zero, action=zero, reward=reward, next_state=zero))
 
     seen = jax.jit(lambda: jax.lax.fori_loop(0, 3_000_000, add, start))()
-    assert seen.mean_rewards[0] == pytest.approx(0.2, rel=1e-6)
-    assert seen.reward_variances[0] == pytest.approx(0.01, rel=1e-5)
+    assert seen.mean_rewards[0, 0] == pytest.approx(0.2, rel=1e-6)
+    assert seen.reward_variances[0, 0] == pytest.approx(0.01, rel=1e-5)

@@ -1,4 +1,4 @@
-"""The agents' planners, on models that plain sweeps never settle."""
+"""The agents' planners, on models that plain iterations never settle."""
 
 import jax
 import jax.numpy as jnp
@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import imedrl_jax as ij
-from imedrl_jax.commands.agent_text import read_agents
-from imedrl_jax.kl_ball import best_laws, greatest_means
+from imedrl_jax.cli.agent_text import read_agents
+from imedrl_jax.numerics.kl_ball import best_laws, greatest_means
 from imedrl_jax.planning.extended import Iterate, converge
 from tests import exact
 
@@ -18,7 +18,7 @@ def plan(mdp):
     laws, rewards = mdp.transitions.T.reshape(S, -1), mdp.mean_rewards.T.ravel()
     start = Iterate.start(jnp.zeros(S), S * A)
     return converge(
-        lambda x: x.swept(rewards + x.bias @ laws, 1), lambda _: laws, start, 1e-9, 1000, 1e15
+        lambda x: x.improved(rewards + x.bias @ laws, 1), lambda _: laws, start, 1e-9, 1000, 1e15
     )
 
 
@@ -29,7 +29,7 @@ def test_slow_and_periodic_models_are_solved(x64):
     for mdp, iterate in found:
         assert not iterate.exceeds(1e-9)
         assert iterate.residual_low == pytest.approx(float(ij.solve(mdp).gain), abs=1e-5)
-    assert sum(iterate.sweeps > 100 for _, iterate in found) > 10
+    assert sum(iterate.iterations > 100 for _, iterate in found) > 10
 
 
 def test_the_kl_balls_best_laws_attain_its_means(x64):

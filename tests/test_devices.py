@@ -25,7 +25,7 @@ def assert_is_the_plain_sweep(path):
         plain = ij.sweep(ij.make_env("river-swim-6"), {"imed-rl": ij.IMEDRL()}, [0, 0.1], 2000, 7)
     stored = ij.load_result(path)
     chex.assert_trees_all_equal(stored.runs, plain.runs)
-    assert all(x is not None for x in stored.runs["imed-rl"].origin.snapshots.runs)
+    assert all(stored.runs["imed-rl"].snapshots)
     chex.assert_trees_all_equal(*(ij.resume(x, 2500).runs for x in (stored, plain)))
 
 
@@ -109,8 +109,8 @@ def start_hosts():
 
 SLOW_HOST = """
 import time
-work = job._Job._work
-job._Job._work = lambda *x: (time.sleep(4), work(*x))
+work = job.Job._work
+job.Job._work = lambda *x: (time.sleep(4), work(*x))
 """
 
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.optimize import minimize
 
 import imedrl_jax as ij
-from imedrl_jax import divergence
-from imedrl_jax.kernels.logarithm import logarithm
+from imedrl_jax._xla.logarithm import logarithm
+from imedrl_jax.numerics import divergence
 from tests import literal
 from tests.common import reference
 

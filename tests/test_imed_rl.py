@@ -9,28 +9,25 @@ from jax import lax
 
 import imedrl_jax as ij
 from imedrl_jax.agents.index.observations import Observations
-from imedrl_jax.simulation import serial
-from imedrl_jax.simulation.replication import Experiment
+from imedrl_jax.drivers import serial
 from tests import literal
-from tests.common import environment, experience, keys, masked_mdp, stack
+from tests.common import environment, experience, keys, masked_mdp, setup_of, stack
 
 
 def tuned_steps(mdp, agent, skip, steps):
     """The agent's state after `skip` steps of the CPU driver, and a record of the next ones."""
-    experiment = Experiment.of(
-        mdp, agent, ij.task_for(agent, mdp), ij.solve(mdp), jnp.array([2**31 - 1], jnp.int32)
-    )
-    shared = jax.tree.map(lambda _: False, experiment)
+    setup = setup_of(mdp, agent)
+    shared = jax.tree.map(lambda _: False, setup)
 
     def advance(runs, stop):
-        after = serial.advance(experiment, runs, stop[None], shared)
+        after = serial.advance(setup, runs, stop[None], shared)
         s, a = runs.state[0], (after.counts - runs.counts)[0].sum(0).argmax()
         run = jax.tree.map(lambda x: x[0], runs)
         reward = mdp.rewards.sample((s, a), run.noise(run.time))
         step = s, a, reward, after.state[0], after.learner.model.plan.bias[0], run.decided
         return after, (step, after.learner.model.seen if skip else None)
 
-    runs = jax.vmap(experiment.start)(keys(1))
+    runs = jax.vmap(setup.start)(keys(1))
     stops = skip + jnp.arange(steps + 1, dtype=jnp.int32)
     record, seen = jax.jit(lambda: lax.scan(advance, runs, stops)[1])()
     seen = jax.tree.map(lambda x: np.asarray(x[0, 0]), seen)
@@ -158,7 +155,7 @@ def test_merged_rewards_keep_the_mean_and_raise_kinf_a_little(x64):
     def observe(rewards):
         def add(seen, reward):
             step = ij.Transition(state=zero, action=zero, reward=reward, next_state=zero)
-            return seen.add(step, True), None
+            return seen.add(step), None
 
         return lax.scan(add, Observations.none(task, 8), rewards)[0]
 

@@ -47,7 +47,7 @@ def test_lazy_is_imed_rl_without_a_threshold_and_plans_less_with_one():
     @jax.jit
     def learn(agent):
         def watch(state):
-            return state.model.plan.sweeps > 0, state.model.plan.exceeds(0.05)
+            return state.model.plan.iterations > 0, state.model.plan.exceeds(0.05)
 
         _, actions, _, _, planned, neglected = experience(mdp, agent, keys(1)[0], 3000, watch)[1]
         return actions, planned.sum(), neglected[100:].any()

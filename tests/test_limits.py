@@ -13,12 +13,11 @@ import pytest
 from numpy.lib import format as npy
 
 import imedrl_jax as ij
-from imedrl_jax import machine
+from imedrl_jax.common import machine
+from imedrl_jax.experiments import resources
+from imedrl_jax.experiments.cells import Cells
+from imedrl_jax.experiments.design import SOLE, Design
 from imedrl_jax.io import mdp_files
-from imedrl_jax.simulation import resources
-from imedrl_jax.simulation.batch import unstarted
-from imedrl_jax.simulation.cells import Cells
-from imedrl_jax.simulation.program import start_one
 from tests.common import Fixed
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -106,7 +105,7 @@ def test_a_containers_quota(groups, files, monkeypatch):
 def test_a_limit_on_the_address_space():
     program = """
 import resource, psutil
-from imedrl_jax import machine
+from imedrl_jax.common import machine
 from imedrl_jax.io import mdp_files
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8, -1))
 print(machine.memory())
@@ -119,10 +118,10 @@ def test_a_group_on_a_large_device_fits_the_host(monkeypatch):
         def memory_stats(self):
             return {"bytes_limit": 1e12}
 
-    blank = unstarted(ij.envs.river_swim(100), ij.IMEDRL(), 10, 10_000, 0)
-    experiment = Cells(blank.origin.recipe, blank.times, jax.device_put).experiment(0)
-    shapes = start_one.eval_shape(experiment, jax.random.key(0))
+    recipe = Design.of_one(ij.envs.river_swim(100), ij.IMEDRL(), 10, 10_000, 0).recipes[SOLE]
+    setup = Cells(recipe).setup(0)
+    shapes = jax.eval_shape(setup.start, recipe.key)
     monkeypatch.setattr(resources, "memory", lambda: 1e9)
-    layout = resources.lay_out(experiment, shapes, blank, 10_000, [Large()], True, False, 1)
+    _, _, group, _ = resources.divide(recipe, setup, shapes, 10_000, [Large()], True, False, 1)
     state = sum(np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
-    assert 1e8 < 2 * layout.group * state < 1e9
+    assert 1e8 < 2 * group * state < 1e9

@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 import imedrl_jax as ij
-from imedrl_jax import rewards, sampling
+from imedrl_jax import rewards
+from imedrl_jax.numerics import sampling
 from tests.common import keys, masked_mdp
 
 P = np.array([[[1, 0], [0, 1]], [[0.5, 0.5], [0.25, 0.75]]])

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import imedrl_jax as ij
-from imedrl_jax.simulation import job
+from imedrl_jax.experiments import job
 from tests.common import DATA, Fixed, keys, sparse_mdp
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -59,7 +59,7 @@ def test_damaged_foreign_and_newer_files_are_refused_and_left_alone(result):
     result.save("whole.npz")
     data = bytearray(Path("whole.npz").read_bytes())
     Path("cut.npz").write_bytes(data[:500])
-    data[data.rindex(b"snapshots/words.npy", 0, data.index(b"PK\x01\x02")) + 400] ^= 1
+    data[data.rindex(b"snapshots/bytes.npy", 0, data.index(b"PK\x01\x02")) + 400] ^= 1
     Path("flipped.npz").write_bytes(data)
     np.savez("foreign.npz", x=1)
     np.savez("pickled.npz", format_version=1, times=np.array([{}]))
@@ -92,14 +92,11 @@ def test_resuming_is_one_run(name, env):
 
 
 def test_resuming_uses_the_stored_state_or_else_repeats_the_runs(result):
-    recipe, snapshots = result.origin
-    swapped = replace(
-        result, origin=result.origin._replace(snapshots=snapshots.take(range(5, -1, -1)))
-    )
+    recipe, swapped = result.recipe, replace(result, snapshots=result.snapshots[::-1])
     plain = ij.resume(result, 600)
     np.testing.assert_array_equal(ij.resume(swapped, 600).counts, plain.counts[::-1])
     bare = ij.simulate(recipe.mdp, recipe.agent, 400, 6, checkpoints=[100], resumable=False)
-    assert bare.origin.snapshots.runs == [None] * 6
+    assert not any(bare.snapshots)
     chex.assert_trees_all_equal(ij.resume(bare, 600), plain)
 
 

@@ -16,8 +16,7 @@ import numpy as np
 import pytest
 
 import imedrl_jax as ij
-from imedrl_jax.io import results
-from imedrl_jax.simulation import job
+from imedrl_jax.experiments import job, storage
 from tests.common import DATA, Fixed, imedrl, launch
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -37,7 +36,7 @@ def other_writer():
     """Claims files in another process, which is then killed."""
     program = """
 import sys
-from imedrl_jax.files import replacing
+from imedrl_jax.common.files import replacing
 with replacing(sys.argv[1], overwrite=True):
     print(flush=True)
     input()
@@ -119,14 +118,14 @@ def test_overwrite_with_resume_starts_another_experiment_afresh():
 @pytest.fixture
 def full_disk(monkeypatch, tmp_path):
     """The folder `out` takes no archive."""
-    write = results.write_archive
+    write = storage.write_archive
 
     def refuse(path, *others):
         if Path(path).parent.name == "out":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write(path, *others)
 
-    monkeypatch.setattr(results, "write_archive", refuse)
+    monkeypatch.setattr(storage, "write_archive", refuse)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
@@ -185,7 +184,7 @@ def test_runs_of_format_2_are_repeated_and_their_file_is_kept(mdp):
     stored.save("sweep.npz", overwrite=True)
     before = Path("sweep.npz").read_bytes()
     ij.resume("sweep.npz", 200, checkpoints=[])
-    recipe = stored.runs["imed-rl"].origin.recipe
+    recipe = stored.runs["imed-rl"].recipe
     whole = ij.sweep(
         mdp, {"imed-rl": ij.IMEDRL()}, [0, 0.1], 200, 2, recipe.key, checkpoints=[10, 100]
     )

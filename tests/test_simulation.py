@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import imedrl_jax as ij
-from imedrl_jax.simulation import job, resources
+from imedrl_jax.experiments import job, resources
 from tests.common import Fixed, environment, keys, masked_mdp, stack
 
 
@@ -110,8 +110,6 @@ def test_the_cpu_loop_is_one_function_inside_a_users_jit():
 
 
 def test_no_new_trace_for_another_key_horizon_epsilon_or_number_of_seeds():
-    @jax.tree_util.register_dataclass
-    @dataclass(frozen=True, kw_only=True)
     class Watched(ij.IMEDRL):
         @chex.assert_max_traces(n=1)
         def choose(self, state, s, key):
@@ -290,14 +288,12 @@ def test_lockstep_runs_that_exceed_memory_go_in_groups(monkeypatch):
     mdp, agent = ij.make_env("river-swim-6"), Fixed(0)
     whole = ij.simulate(mdp, agent, 200, 7, driver="lockstep")
     monkeypatch.setattr(resources, "memory", lambda: 35_000)
-    layouts = []
-    monkeypatch.setattr(
-        job, "lay_out", lambda *x: layouts.append(resources.lay_out(*x)) or layouts[0]
-    )
+    found = []
+    monkeypatch.setattr(job, "divide", lambda *x: found.append(resources.divide(*x)) or found[0])
     np.testing.assert_array_equal(
         whole.regret, ij.simulate(mdp, agent, 200, 7, driver="lockstep").regret
     )
-    assert layouts[0].width < 7
+    assert found[0][1] < 7
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,17 @@
 """Sweeps and their statistics."""
 
 import csv
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import chex
-import jax
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 
 import imedrl_jax as ij
-from imedrl_jax.simulation import resources
+from imedrl_jax.experiments import resources
 from tests.common import stack
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -44,8 +43,6 @@ def test_a_cell_is_the_same_call_of_simulate(found, mdps):
 
 
 def test_one_compilation_for_each_agent(mdps):
-    @jax.tree_util.register_dataclass
-    @dataclass(frozen=True, kw_only=True)
     class Watched(ij.agents.QLearning):
         @chex.assert_max_traces(n=1)
         def choose(self, state, s, key):
@@ -100,7 +97,7 @@ def test_statistics_agree_with_scipy(found):
     np.testing.assert_allclose([summary.confidence_low[-1], summary.confidence_high[-1]], interval)
     assert ij.compare(first, first) == (0, 0, 0, 1)
     with pytest.raises(ij.InputError, match="same seeds"):
-        ij.compare(first, second.take(slice(3)))
+        ij.compare(first, replace(second, regret=second.regret[:3]))
 
     results = dict(zip(AGENTS, (first, second), strict=True))
     row = next(csv.DictReader(ij.summary_table(results, "csv", baseline="Q & co").splitlines()))
@@ -128,8 +125,8 @@ def test_refusals(found, mdps):
         found.sel(agent="=IMED", epsilon=0)
     with pytest.raises(ij.InputError, match="distinct labels"):
         ij.sweep(mdps, {}, [0])
-    with pytest.raises(ij.InputError, match="numeric parameter 'reward_capacity'"):
-        ij.sweep(mdps, AGENTS, parameters={"reward_capacity": [2, 4]})
+    with pytest.raises(ij.InputError, match="numeric parameter 'certificates'"):
+        ij.sweep(mdps, AGENTS, parameters={"certificates": [0, 1]})
     with pytest.raises(ij.InputError, match="GB of memory"):
         ij.sweep(mdps, AGENTS, np.linspace(0, 1, 10_000), seeds=1e6)
     split = [ij.make_mdp(np.eye(2)[:, None], R) for R in ([[1], [1]], [[1], [0]])]

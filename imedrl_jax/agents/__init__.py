@@ -1,28 +1,36 @@
-"""The agents, and their names on the command line."""
+"""The agents, their names on the command line, and the blocks to build others from."""
 
 from typing import Any
 
-from imedrl_jax.agents.base import Agent, Stage, StagedAgent
+from imedrl_jax.agents.base import Agent, Stage, StagedAgent, choose_among, survives
+from imedrl_jax.agents.burnetas_katehakis import BurnetasKatehakis
+from imedrl_jax.agents.counts import Counts
 from imedrl_jax.agents.cycles import IMEDCycles, UCycle
-from imedrl_jax.agents.episodic.optimistic import KLUCRL, UCRL2, UCRL2B
-from imedrl_jax.agents.episodic.posterior import PSRL, TSDE
-from imedrl_jax.agents.episodic.ucrl3 import UCRL3
-from imedrl_jax.agents.index.burnetas_katehakis import BurnetasKatehakis
-from imedrl_jax.agents.index.imed_rl import IMEDRL
-from imedrl_jax.agents.index.imed_rl_2022 import IMEDRL2022
-from imedrl_jax.agents.index.priors import UniformPrior
-from imedrl_jax.agents.index.variants import (
+from imedrl_jax.agents.episodic.base import EpisodicAgent
+from imedrl_jax.agents.episodic.confidence import Box, ConfidenceSet, Exactly, KLBall, L1Ball
+from imedrl_jax.agents.episodic.model import Model, sample_posterior
+from imedrl_jax.agents.estimates import Estimates
+from imedrl_jax.agents.imed_rl import IMEDRL
+from imedrl_jax.agents.imed_rl_2022 import IMEDRL2022
+from imedrl_jax.agents.imed_rl_variants import (
     IMED,
     IMEDRLKnownSupport,
     IMEDRLLazy,
     IMEDRLOptimistic,
     IMEDRLSoft,
 )
+from imedrl_jax.agents.index.base import Actions, IndexAgent, IndexState
+from imedrl_jax.agents.index.kinf import rises_with_kinf
+from imedrl_jax.agents.index.prior import UniformPrior
+from imedrl_jax.agents.index.search import IndexSearch
 from imedrl_jax.agents.knowledge import task_for
-from imedrl_jax.agents.parameters import with_parameter
+from imedrl_jax.agents.parameters import choice, count, number, with_parameter
+from imedrl_jax.agents.psrl import PSRL, TSDE
 from imedrl_jax.agents.q_learning import QLearning
 from imedrl_jax.agents.reference import Oracle, Random
-from imedrl_jax.errors import look_up
+from imedrl_jax.agents.ucrl2 import KLUCRL, UCRL2, UCRL2B
+from imedrl_jax.agents.ucrl3 import UCRL3
+from imedrl_jax.common.errors import look_up
 
 AGENTS: dict[str, Any] = {
     "imed-rl": IMEDRL,
@@ -70,13 +78,26 @@ __all__ = [
     "UCRL2",
     "UCRL2B",
     "UCRL3",
+    "Actions",
     "Agent",
+    "Box",
     "BurnetasKatehakis",
+    "ConfidenceSet",
+    "Counts",
+    "EpisodicAgent",
+    "Estimates",
+    "Exactly",
     "IMEDCycles",
     "IMEDRLKnownSupport",
     "IMEDRLLazy",
     "IMEDRLOptimistic",
     "IMEDRLSoft",
+    "IndexAgent",
+    "IndexSearch",
+    "IndexState",
+    "KLBall",
+    "L1Ball",
+    "Model",
     "Oracle",
     "QLearning",
     "Random",
@@ -84,6 +105,13 @@ __all__ = [
     "StagedAgent",
     "UCycle",
     "UniformPrior",
+    "choice",
+    "choose_among",
+    "count",
     "make_agent",
+    "number",
+    "rises_with_kinf",
+    "sample_posterior",
+    "survives",
     "task_for",
 ]

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import register_dataclass
 
+from imedrl_jax.common.errors import InputError, look_up
 from imedrl_jax.deterministic import graph
 from imedrl_jax.deterministic.families import Bernoulli, Family, family_of
-from imedrl_jax.errors import InputError, look_up
 from imedrl_jax.mdp import MDP, Task
 from imedrl_jax.planning import Solution, solve
 

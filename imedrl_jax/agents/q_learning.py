@@ -1,20 +1,19 @@
 """Discounted Q-learning with optimistic initial values, as run in the IMED-RL paper."""
 
-from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from imedrl_jax.agents.base import ReactiveAgent, choose_among, require_bounds
+from imedrl_jax._xla.indexing import add, get, put
+from imedrl_jax._xla.reductions import compensated_add, greatest, position_of_least
+from imedrl_jax.agents.base import StagedAgent, choose_among, require_bounds
+from imedrl_jax.agents.estimates import Estimates, RewardUnits
 from imedrl_jax.agents.parameters import number
-from imedrl_jax.kernels.indexing import get, put
-from imedrl_jax.kernels.reductions import compensated_add, greatest, position_of_least
 from imedrl_jax.mdp import Task, Transition
-from imedrl_jax.pytrees import register_variant
-from imedrl_jax.sampling import quick_bits, to_uniform
+from imedrl_jax.numerics.sampling import quick_bits, to_uniform
 
 
 @register_dataclass
@@ -25,19 +24,15 @@ class QLearningState:
     remainders: Float[Array, "*batch S A"]
     """What rounding has left out of `values`."""
     visits: Int[Array, "*batch S A"]
-    reward_top: float = field(metadata={"static": True})
+    units: RewardUnits
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
-class QLearning(ReactiveAgent[QLearningState]):
+class QLearning(StagedAgent[QLearningState]):
     """Play greedily for a discounted Q that starts at its upper bound.
 
     Q(s, a) starts at m_max/(1 − γ), and each visit moves it by N^(−ω) of the way to
     r + γ·max Q(next state, ·).
     """
-
-    compiles_whole: ClassVar[bool] = True
 
     discount: ArrayLike = number(0.99, "γ.", most=1, open_ends=True)
     exploration: ArrayLike = number(0.0, "The probability of a uniformly random action.", most=1)
@@ -54,41 +49,42 @@ class QLearning(ReactiveAgent[QLearningState]):
             values=jnp.where(task.available, zeros, -jnp.inf),
             remainders=zeros,
             visits=zeros.astype(jnp.int32),
-            reward_top=task.reward_range[1],
+            units=RewardUnits.below_bound(task),
         )
 
-    def react(self, state: QLearningState, s: Array, key: Array) -> Array:
+    def choose(self, state: QLearningState, s: Array, key: Array) -> tuple[QLearningState, Array]:
         values = get(state.values, (s,))
 
         def explores() -> Bool[Array, ""]:
             return to_uniform(quick_bits(key)) < self.exploration
 
-        exploring = lax.cond(_own(jnp.greater(self.exploration, 0), s), explores, lambda: False)
+        exploring = lax.cond(jnp.greater(self.exploration, 0), explores, lambda: False)
         # XLA may compute the entry just updated twice, and round it differently: so name the best.
         best = position_of_least(-values)
         greedy = (values >= get(values, (best,))) | (jnp.arange(len(values)) == best)
-        return choose_among(jnp.where(exploring, values > -jnp.inf, greedy), key)
+        return state, choose_among(jnp.where(exploring, values > -jnp.inf, greedy), key)
 
-    def update(
-        self, state: QLearningState, transition: Transition, when: ArrayLike = True
-    ) -> QLearningState:
+    def update(self, state: QLearningState, transition: Transition) -> QLearningState:
         pair = transition.state, transition.action
-        visits = put(state.visits, pair, get(state.visits, pair) + 1, when)
+        visits = add(state.visits, pair, 1)
         n = get(visits, pair).astype(float)
-        powered = _own(jnp.not_equal(self.exponent, 1), transition.state)
-        rate = 1 / lax.cond(powered, lambda: n**self.exponent, lambda: n)
-        reward = transition.reward - state.reward_top
+        rate = 1 / lax.cond(jnp.not_equal(self.exponent, 1), lambda: n**self.exponent, lambda: n)
+        reward = state.units.own(transition.reward)
         target = reward + self.discount * greatest(get(state.values, (transition.next_state,)))
         value, remainder = get(state.values, pair), get(state.remainders, pair)
         value, remainder = compensated_add(value, remainder, rate * (target - value))
         return replace(
             state,
-            values=put(state.values, pair, value, when),
-            remainders=put(state.remainders, pair, remainder, when),
+            values=put(state.values, pair, value),
+            remainders=put(state.remainders, pair, remainder),
             visits=visits,
         )
 
-
-def _own(condition: Array, s: Array) -> Bool[Array, ""]:
-    """`condition` as one for each run, which a GPU need not await."""
-    return condition & (s >= 0)
+    def estimates(self, state: QLearningState) -> Estimates:
+        """It has no model. The gain is (1 − γ)·V averaged over the visits, and the bias is V."""
+        values, stays = state.values.max(1), state.visits.sum(1)
+        gain = (1 - self.discount) * (values * stays).sum() / jnp.maximum(stays.sum(), 1)
+        own = Estimates(
+            visits=state.visits, mean_rewards=None, transitions=None, gain=gain, bias=values
+        )
+        return state.units.users(own)

@@ -3,6 +3,7 @@
 from imedrl_jax.bounds.analysis import Analysis, analyze
 from imedrl_jax.bounds.deterministic import DeterministicBound, deterministic_lower_bound
 from imedrl_jax.bounds.ergodic import LowerBound, lower_bound
+from imedrl_jax.bounds.hardening import harden
 
 __all__ = [
     "Analysis",
@@ -10,5 +11,6 @@ __all__ = [
     "LowerBound",
     "analyze",
     "deterministic_lower_bound",
+    "harden",
     "lower_bound",
 ]

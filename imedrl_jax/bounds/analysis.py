@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from imedrl_jax._xla.wide import unpack
 from imedrl_jax.bounds import structure
 from imedrl_jax.bounds.diameter import diameter
-from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.kernels.wide import unpack
+from imedrl_jax.common.errors import InputError, is_concrete
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning import solve
 from imedrl_jax.planning.truth import SeveralGains

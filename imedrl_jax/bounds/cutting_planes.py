@@ -11,8 +11,8 @@ import numpy as np
 
 from imedrl_jax.bounds import separation
 from imedrl_jax.bounds.problem import Problem
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.deterministic import graph
-from imedrl_jax.errors import InputError
 
 MAX_EDGES = 1200
 MAX_LISTED_CYCLES = 2000

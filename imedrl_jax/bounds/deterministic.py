@@ -12,14 +12,14 @@ import numpy as np
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float, Int
 
+from imedrl_jax._xla.host import on_host
 from imedrl_jax.bounds.cutting_planes import bracket
 from imedrl_jax.bounds.problem import Problem
+from imedrl_jax.common.errors import InputError, canonical_name, is_concrete
 from imedrl_jax.deterministic import graph
 from imedrl_jax.deterministic.families import Family, family_of, named_family
 from imedrl_jax.deterministic.information import information
 from imedrl_jax.deterministic.tables import edge_means
-from imedrl_jax.errors import InputError, canonical_name, is_concrete
-from imedrl_jax.kernels.host import on_host
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.truth import Tables, Truth, truth_of
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.errors import InputError
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.planning.chains import Chains
 from imedrl_jax.planning.policy_iteration import Problem, optimise
 

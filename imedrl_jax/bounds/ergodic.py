@@ -12,13 +12,14 @@ from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Bool, Float
 
+from imedrl_jax._xla.compilation import in_turn_on_cpu
+from imedrl_jax._xla.products import dot
+from imedrl_jax._xla.wide import in_64_bits
 from imedrl_jax.bounds.structure import is_ergodic
-from imedrl_jax.divergence import kinf
-from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.kernels.compilation import in_turn_on_cpu
-from imedrl_jax.kernels.products import dot
-from imedrl_jax.kernels.wide import in_64_bits
+from imedrl_jax.common.errors import InputError, is_concrete
+from imedrl_jax.common.pytrees import Held
 from imedrl_jax.mdp import MDP, as_mdp
+from imedrl_jax.numerics.divergence import kinf
 from imedrl_jax.planning import Solution, solve
 from imedrl_jax.planning.exact import gain_and_bias
 from imedrl_jax.planning.policy_iteration import ROUNDING
@@ -80,12 +81,15 @@ def lower_bound(mdp: MDP, known_support: bool = False, independent: bool = False
         raise InputError(
             "This MDP's rewards depend on the next state, so independent=True does not apply."
         )
-    return _compiled(mdp, solve(mdp), known_support, independent)
+    return _compiled(Held.of(mdp), solve(mdp), known_support, independent)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _compiled(mdp: MDP, solution: Solution, known_support: bool, independent: bool) -> LowerBound:
+def _compiled(
+    held: Held[MDP], solution: Solution, known_support: bool, independent: bool
+) -> LowerBound:
     """In 64 bits, because K falls as the square of a gap that may be tiny beside the bias."""
+    mdp = held.value
     options = known_support, independent, np.finfo(mdp.transitions.dtype)
     bound = in_turn_on_cpu(jax.jit(lambda mdp, solution: _lower_bound(mdp, solution, *options)))
     return in_64_bits(bound, mdp, lax.stop_gradient(solution))

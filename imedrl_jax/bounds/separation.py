@@ -10,8 +10,8 @@ So a path need not be extended once its sum, plus the shortest way back, is larg
 import numpy as np
 
 from imedrl_jax.bounds.problem import Problem
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.deterministic import graph
-from imedrl_jax.errors import InputError
 from imedrl_jax.planning.classes import components
 
 MAX_PATHS = 50_000_000

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.kernels.backend import backend_of
+from imedrl_jax._xla.backend import backend_of
 from imedrl_jax.planning.classes import components, end_components
 
 

@@ -2,18 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from imedrl_jax import rewards
-from imedrl_jax.errors import InputError, is_concrete, look_up
-from imedrl_jax.kernels.backend import backend_of
-from imedrl_jax.pytrees import register_variant
+from imedrl_jax._xla.backend import backend_of
+from imedrl_jax.common.errors import InputError, is_concrete, look_up
+from imedrl_jax.common.pytrees import Module
 
 
-class Family(ABC):
+class Family(Module, ABC):
     domain: ClassVar[tuple[float, float]]
     """The range of the rewards."""
     convex: ClassVar[bool] = True
@@ -43,8 +42,6 @@ def _log_ratio(mean: Any, lift: Any) -> Any:
     return mean * xp.log1p(ratio)
 
 
-@register_variant
-@dataclass(frozen=True)
 class Bernoulli(Family):
     domain: ClassVar[tuple[float, float]] = 0.0, 1.0
 
@@ -65,8 +62,6 @@ class Bernoulli(Family):
         return (level / 2) ** 0.5
 
 
-@register_variant
-@dataclass(frozen=True)
 class Gaussian(Family):
     domain: ClassVar[tuple[float, float]] = -math.inf, math.inf
     sigma: Any
@@ -84,8 +79,6 @@ class Gaussian(Family):
         return self.sigma * (2 * level) ** 0.5
 
 
-@register_variant
-@dataclass(frozen=True)
 class Poisson(Family):
     domain: ClassVar[tuple[float, float]] = 0.0, math.inf
 
@@ -103,8 +96,6 @@ class Poisson(Family):
         return (2 * mean * level) ** 0.5 + 2 * level
 
 
-@register_variant
-@dataclass(frozen=True)
 class Exponential(Family):
     domain: ClassVar[tuple[float, float]] = 0.0, math.inf
     convex: ClassVar[bool] = False  # it is concave once the mean has doubled
@@ -134,16 +125,16 @@ def named_family(name: str, sigma: Any = None) -> Family:
         return kind()
     if sigma is None or np.ndim(sigma) != 0 or (is_concrete(sigma) and not 0 < sigma < math.inf):
         raise InputError(f"Gaussian rewards need sigma, one positive number, not {sigma}.")
-    return Gaussian(sigma)
+    return Gaussian(sigma=sigma)
 
 
 def family_of(law: rewards.RewardLaw, available: Any) -> Family | None:
     """The family that holds all of an MDP's reward laws, if one does."""
     if isinstance(law, rewards.Normal):
         if not is_concrete(law.scale, available):
-            return Gaussian(law.scale.max(where=available, initial=0))
+            return Gaussian(sigma=law.scale.max(where=available, initial=0))
         scales = np.asarray(law.scale)[np.asarray(available)]
-        return Gaussian(float(scales[0])) if scales.min() == scales.max() > 0 else None
+        return Gaussian(sigma=float(scales[0])) if scales.min() == scales.max() > 0 else None
     families = {
         rewards.Bernoulli: Bernoulli(),
         rewards.Poisson: Poisson(),

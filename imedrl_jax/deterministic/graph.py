@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.errors import InputError, is_concrete
+from imedrl_jax.common.errors import InputError, is_concrete
 from imedrl_jax.mdp import MDP
 from imedrl_jax.planning.classes import components
 

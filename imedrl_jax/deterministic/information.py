@@ -9,8 +9,8 @@ is the minimiser only for Gaussians.
 import math
 from typing import Any, NamedTuple
 
+from imedrl_jax._xla.backend import backend_of
 from imedrl_jax.deterministic.families import Family
-from imedrl_jax.kernels.backend import backend_of
 
 _SCAN, _ZOOMS = 16, 9
 

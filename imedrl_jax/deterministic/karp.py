@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from imedrl_jax._xla.indexing import get, put
+from imedrl_jax._xla.reductions import extremes, greatest_row, position_of_least, smaller
 from imedrl_jax.deterministic.graph import NONE
-from imedrl_jax.kernels.indexing import get, put
-from imedrl_jax.kernels.reductions import extremes, greatest_row, position_of_least, smaller
 
 
 def best_cycle(next_state: Int[Array, "S A"], rewards: Float[Array, "S A"]) -> Int[Array, " S"]:

@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from imedrl_jax.common.errors import InputError, is_concrete
 from imedrl_jax.deterministic.families import Exponential, Family
 from imedrl_jax.deterministic.graph import NONE, edges_of
-from imedrl_jax.errors import InputError, is_concrete
-from imedrl_jax.tables import as_numbers
+from imedrl_jax.mdp.tables import as_numbers
 
 
 def edge_means(next_state: np.ndarray, mean: Any, family: Family, by_state: bool) -> Any:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.deterministic.families import named_family
 from imedrl_jax.deterministic.graph import NONE, checked_graph
 from imedrl_jax.deterministic.tables import edge_means
-from imedrl_jax.errors import InputError
 from imedrl_jax.mdp import MDP
-from imedrl_jax.tables import as_numbers, check_size, make_mdp
+from imedrl_jax.mdp.tables import as_numbers, check_size, make_mdp
 
 
 def deterministic(

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.errors import InputError, whole_number
+from imedrl_jax.common.errors import InputError, whole_number
 from imedrl_jax.mdp import MDP
+from imedrl_jax.mdp.tables import check_size, make_mdp
 from imedrl_jax.rewards import Constant, TruncatedNormal
-from imedrl_jax.tables import check_size, make_mdp
 
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # up, down, left, right
 _OTHER_WALLS = str.maketrans("XW", "##")

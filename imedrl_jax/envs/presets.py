@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike
 
+from imedrl_jax.common.errors import look_up
 from imedrl_jax.envs import traps
 from imedrl_jax.envs.graphs import line_search, state_rewards
 from imedrl_jax.envs.grids import grid
 from imedrl_jax.envs.simple import river_swim
-from imedrl_jax.errors import look_up
 from imedrl_jax.mdp import MDP, mix
-from imedrl_jax.tables import make_mdp
+from imedrl_jax.mdp.tables import make_mdp
 
 
 def _paper() -> dict[str, Any]:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.errors import InputError, look_up, whole_number
+from imedrl_jax.common.errors import InputError, look_up, whole_number
 from imedrl_jax.mdp import MDP
+from imedrl_jax.mdp.tables import check_size, make_mdp
 from imedrl_jax.rewards import Beta
-from imedrl_jax.tables import check_size, make_mdp
 
 
 def river_swim(num_states: int, *, left_reward: float = 0.005, right_reward: float = 1.0) -> MDP:

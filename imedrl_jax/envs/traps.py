@@ -3,7 +3,7 @@
 import numpy as np
 
 from imedrl_jax.mdp import MDP
-from imedrl_jax.tables import make_mdp
+from imedrl_jax.mdp.tables import make_mdp
 
 
 def lock(size: int = 10) -> MDP:

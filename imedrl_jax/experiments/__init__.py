@@ -1,1 +1,1 @@
-"""Work made of many simulations: sweeps, resuming, and statistics."""
+"""What to run, the host's loop over a driver, results, their files and their statistics."""

@@ -1,16 +1,21 @@
-"""The results of a sweep, on labelled axes."""
+"""The results of a sweep, on labelled axes, and reading results back."""
 
+import json
 import math
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from imedrl_jax.errors import InputError, canonical_name
-from imedrl_jax.simulation.recipe import Recipe
-from imedrl_jax.simulation.result import Origin, Result
+from imedrl_jax.common.errors import InputError, canonical_name
+from imedrl_jax.common.files import PathLike
+from imedrl_jax.experiments import storage
+from imedrl_jax.experiments.recipe import Recipe
+from imedrl_jax.experiments.result import Result
+from imedrl_jax.io.archive import prefixed, reading, shape_of, under
+from imedrl_jax.io.spreadsheets import write_csv
+from imedrl_jax.mdp.tables import check_size
 
 
 def axis_name(parameter: str) -> str:
@@ -22,7 +27,7 @@ def _stacked(name: str, shape: str) -> Any:
     return property(lambda self: self._stack(name), doc=f"As in `Result`: [*axes, seeds{shape}].")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
     """Runs for each combination of the labels in `axes`.
 
@@ -48,35 +53,32 @@ class Sweep:
         labels = {canonical_name(name, self.axes, "axis"): x for name, x in labels.items()}
         places = {name: self._place(name, labels.get(name)) for name in self.axes}
         agent = self.axes["agent"][places["agent"]]
-        runs, (recipe, snapshots) = self.runs[agent], self._origin(agent)
+        runs, recipe = self.runs[agent], self._recipe(agent)
         own = [places.get(name, 0) for name in self._own_axes(recipe)]
         number = int(np.ravel_multi_index(own, recipe.shape))
-        rows = range(number * recipe.seeds, (number + 1) * recipe.seeds)
-        origin = Origin(recipe.cell(number), snapshots.take(rows))
-        return replace(runs.take(slice(rows.start, rows.stop)), origin=origin)
+        rows = slice(number * recipe.seeds, (number + 1) * recipe.seeds)
+        return Result.of(runs.times, runs.tables(rows), recipe.cell(number))
 
     def cells(self) -> Iterator[tuple[dict[str, Any], Result]]:
-        """The labels and the runs of each cell. It is quicker than `sel`, but omits origins."""
+        """The labels and the runs of each cell. It is quicker than `sel`, but omits recipes."""
         for agent, runs in self.runs.items():
-            seeds = self._origin(agent).recipe.seeds
+            seeds = self._recipe(agent).seeds
             numbers = self._spread(agent, np.arange(len(runs.status) // seeds))
             for place, number in np.ndenumerate(numbers):
                 others = zip(list(self.axes.items())[1:], place, strict=True)
                 labels = {"agent": agent} | {name: values[i] for (name, values), i in others}
-                yield labels, runs.take(slice(number * seeds, (number + 1) * seeds))
+                rows = slice(number * seeds, (number + 1) * seeds)
+                yield labels, Result.of(runs.times, runs.tables(rows))
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one `.npz` archive, which `load_result` reads and `resume` continues."""
-        from imedrl_jax.io.results import save_result
+        arrays = {"axes": json.dumps(self.axes)}
+        for number, runs in enumerate(self.runs.values()):
+            arrays |= prefixed(f"{number}/", runs.arrays())
+        storage.write(path, arrays, overwrite)
 
-        save_result(self, path, overwrite)
-
-    def to_csv(
-        self, path: str | os.PathLike[str], *, all_times: bool = False, overwrite: bool = False
-    ) -> None:
+    def to_csv(self, path: PathLike, *, all_times: bool = False, overwrite: bool = False) -> None:
         """Write a tidy table: a row for each run at the horizon, or at every recorded time."""
-        from imedrl_jax.io.spreadsheets import write_csv
-
         columns = self._tidy(all_times)
         write_csv(path, list(columns), zip(*columns.values(), strict=True), overwrite)
 
@@ -99,10 +101,19 @@ class Sweep:
         }
         return xr.Dataset(variables, {name: list(x) for name, x in self.axes.items()} | time)
 
-    def _origin(self, agent: str) -> Origin:
-        origin = self.runs[agent].origin
-        assert origin is not None
-        return origin
+    def __repr__(self) -> str:
+        def shown(labels: tuple[Any, ...]) -> str:
+            words = [x if isinstance(x, str) else f"{x:g}" for x in labels]
+            return ", ".join(words if len(words) <= 6 else [*words[:3], "…", words[-1]])
+
+        seeds = self._recipe(self.axes["agent"][0]).seeds
+        axes = (f"  {name} ({len(x)}): {shown(x)}" for name, x in self.axes.items())
+        return "\n".join([f"Sweep of {seeds:,} runs a cell to T = {self.times[-1]:,}", *axes])
+
+    def _recipe(self, agent: str) -> Recipe:
+        recipe = self.runs[agent].recipe
+        assert recipe is not None
+        return recipe
 
     def _place(self, axis: str, label: Any) -> int:
         values = self.axes[axis]
@@ -121,14 +132,14 @@ class Sweep:
 
     def _spread(self, agent: str, by_cell: np.ndarray) -> np.ndarray:
         """An array with a first axis of an agent's cells, on all the axes but "agent"."""
-        own = self._own_axes(self._origin(agent).recipe)
+        own = self._own_axes(self._recipe(agent))
         sizes = {name: len(values) for name, values in list(self.axes.items())[1:]}
         shape, rest = [n if x in own else 1 for x, n in sizes.items()], by_cell.shape[1:]
         return np.broadcast_to(by_cell.reshape((*shape, *rest)), (*sizes.values(), *rest))
 
     def _stack(self, name: str, part: Any = ...) -> np.ndarray:
         def of(agent: str) -> np.ndarray:
-            rows, seeds = getattr(self.runs[agent], name)[part], self._origin(agent).recipe.seeds
+            rows, seeds = getattr(self.runs[agent], name)[part], self._recipe(agent).seeds
             return self._spread(agent, rows.reshape(-1, seeds, *rows.shape[1:]))
 
         return np.stack([of(agent) for agent in self.runs])
@@ -144,3 +155,21 @@ class Sweep:
         labels |= {"seed": np.arange(shape[-2]), "time": self.times[recorded]}
         columns = dict(zip(labels, np.meshgrid(*labels.values(), indexing="ij"), strict=True))
         return {name: column.ravel() for name, column in (columns | values).items()}
+
+
+def load_result(path: PathLike) -> Any:
+    """Read the `Result` or the `Sweep` that `save` or a command wrote."""
+
+    def result(arrays: Any) -> Result:
+        return Result.of(
+            arrays["times"], storage.stored_tables(arrays), storage.stored_recipe(arrays)
+        )
+
+    with reading(path, "a result of imedrl_jax", storage.FORMAT_VERSION) as archive:
+        for name in (x for x in archive if x.endswith("mdp/transitions")):
+            check_size(*shape_of(archive, name)[-3:-1])
+        if "axes" not in archive:
+            return result(archive)
+        axes = {name: tuple(labels) for name, labels in json.loads(str(archive["axes"])).items()}
+        runs = [result(under(f"{number}/", archive)) for number in range(len(axes["agent"]))]
+        return Sweep(axes, dict(zip(axes["agent"], runs, strict=True)))

@@ -16,11 +16,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from imedrl_jax.errors import InputError
-from imedrl_jax.io.results import arrays_of_runs, stored_runs
-from imedrl_jax.simulation.result import Result
-from imedrl_jax.simulation.saving import check_termination, orderly_termination
-from imedrl_jax.simulation.team import Part, Team
+from imedrl_jax.common.errors import InputError
+from imedrl_jax.experiments.saving import check_termination, orderly_termination
+from imedrl_jax.experiments.storage import Tables, arrays_of, stored_tables
+from imedrl_jax.experiments.team import Part, Team
 
 _POLL_SECONDS = 0.05
 _PIECE_BYTES = 2**24
@@ -122,11 +121,9 @@ class _Hosts(Team):
             self._channels[self._host].send(b"")
         return not self._working
 
-    def share(self, whole: Result) -> Iterator[Part]:
-        assert whole.origin is not None
+    def share(self, whole: Tables) -> Iterator[Part]:
         if self.leads:
-            rows = np.arange(len(whole.status))
-            self._channels[0].send(_encoded(Part(rows, whole, whole.origin.snapshots.runs)))
+            self._channels[0].send(_encoded((np.arange(len(whole["status"])), whole)))
             return
         while (message := self._channels[0].receive()) is None:
             self._pause()
@@ -147,10 +144,10 @@ class _Hosts(Team):
 
 
 def _encoded(part: Part) -> bytes:
-    np.savez(file := io.BytesIO(), rows=part.rows, **arrays_of_runs(part.result, part.snapshots))
+    np.savez(file := io.BytesIO(), rows=part[0], **arrays_of(part[1]))
     return file.getvalue()
 
 
 def _decoded(message: bytes) -> Part:
     with np.load(io.BytesIO(message), allow_pickle=False) as arrays:
-        return Part(arrays["rows"], *stored_runs(arrays))
+        return arrays["rows"], stored_tables(arrays)

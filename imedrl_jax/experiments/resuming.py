@@ -4,7 +4,7 @@ import contextlib
 import filecmp
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,31 +12,31 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from imedrl_jax.errors import InputError, whole_number
-from imedrl_jax.experiments.grid import Sweep
+from imedrl_jax.common.errors import InputError, whole_number
+from imedrl_jax.common.files import PathLike, claim, replacing
+from imedrl_jax.common.pytrees import nearly_same
+from imedrl_jax.drivers.run import Recorder
+from imedrl_jax.experiments.arguments import recorded_times
+from imedrl_jax.experiments.design import SOLE, Design
+from imedrl_jax.experiments.grid import Sweep, load_result
 from imedrl_jax.experiments.hosts import together
-from imedrl_jax.experiments.sweeping import complete_sweep
-from imedrl_jax.files import claim, replacing
-from imedrl_jax.io.recipes import OwnAgent, fingerprint, nearly_same
-from imedrl_jax.io.results import load_result
-from imedrl_jax.simulation.arguments import recorded_times
-from imedrl_jax.simulation.job import Options, complete
-from imedrl_jax.simulation.recipe import EDITION, Recipe, Recorder
-from imedrl_jax.simulation.resources import check_room_for_results
-from imedrl_jax.simulation.result import Origin, Result, Status
-from imedrl_jax.simulation.saving import autosaving
-from imedrl_jax.simulation.team import Team
+from imedrl_jax.experiments.recipe import EDITION, Recipe
+from imedrl_jax.experiments.result import Result
+from imedrl_jax.experiments.saving import autosaving
+from imedrl_jax.experiments.simulating import Progress, complete
+from imedrl_jax.experiments.storage import fingerprint
+from imedrl_jax.experiments.team import Team
 
 
 def resume(
-    result: Result | Sweep | str | os.PathLike[str],
+    result: Result | Sweep | PathLike,
     horizon: float | None = None,
     *,
     checkpoints: Any = None,
     agent: Any = None,
     record: Recorder | None = None,
-    autosave: str | os.PathLike[str] | None = None,
-    progress: Callable[[int], object] | None = None,
+    autosave: PathLike | None = None,
+    progress: Progress = None,
     driver: Literal["serial", "lockstep"] | None = None,
     devices: Sequence[Any] | None = None,
 ) -> Any:
@@ -61,76 +61,58 @@ def resume(
             stack.enter_context(claim(updated))  # before it is read
         stored = load_result(source) if source else result
         team = stack.enter_context(together()) if isinstance(stored, Sweep) else Team()
-        if isinstance(stored, Result):
-            longer: Any = extended(stored, horizon, checkpoints, agent, record)
-        elif isinstance(stored, Sweep) and isinstance(own := agent or {}, Mapping):
-            runs = {
-                x: extended(y, horizon, checkpoints, own.get(x)) for x, y in stored.runs.items()
-            }
-            longer = replace(stored, runs=runs)
-        else:
-            raise InputError(
-                "resume takes a result, a sweep or a file; for a sweep, agent is a dict."
-            )
+        design = continuation(stored, horizon, checkpoints, agent, record)
         target = (updated or autosave) if team.leads else None
         save = stack.enter_context(autosaving(target, new=not updated))
         if updated and team.leads:
             keep_if_outdated(Path(updated), stored)
-        options = Options(progress=progress, save=save, driver=driver, devices=devices, team=team)
-        return (complete if isinstance(longer, Result) else complete_sweep)(longer, options)
+        return complete(design, save, progress, driver, devices, team=team)
+
+
+def runs_of(stored: Any) -> dict[str, Result]:
+    return stored.runs if isinstance(stored, Sweep) else {SOLE: stored}
 
 
 def keep_if_outdated(path: Path, stored: Any) -> None:
     """Runs of an earlier edition are about to be repeated, so copy their file first."""
-    origin = (next(iter(stored.runs.values())) if isinstance(stored, Sweep) else stored).origin
-    if origin and (edition := origin.recipe.edition) != EDITION:
-        copy = path.with_stem(f"{path.stem}.edition-{edition}")
+    recipe = next(iter(runs_of(stored).values())).recipe
+    if recipe and recipe.edition != EDITION:
+        copy = path.with_stem(f"{path.stem}.edition-{recipe.edition}")
         while copy.exists() and not filecmp.cmp(path, copy, shallow=False):
             copy = copy.with_stem(f"{copy.stem}+")
         with path.open("rb") as old, replacing(copy, overwrite=True) as new:
             shutil.copyfileobj(old, new)
 
 
-def extended(
-    result: Result,
-    horizon: Any,
-    checkpoints: Any = None,
-    agent: Any = None,
-    record: Recorder | None = None,
-) -> Result:
-    """A copy of `result` with room for the later times, and all that is needed to run it.
+def continuation(
+    stored: Any, horizon: Any, checkpoints: Any = None, agent: Any = None, record: Any = None
+) -> Design:
+    """What `resume` runs, from its arguments."""
+    agents = (agent or {}) if isinstance(stored, Sweep) else {SOLE: agent}
+    if not (isinstance(stored, Result | Sweep) and isinstance(agents, Mapping)):
+        raise InputError("resume takes a result, a sweep or a file; for a sweep, agent is a dict.")
+    runs = runs_of(stored)
+    recipes = {x: _longer(y, horizon, checkpoints, agents.get(x), record) for x, y in runs.items()}
+    return Design(getattr(stored, "axes", {}), recipes, runs)
 
-    Runs of an earlier edition start again, since their regret would not match that of later steps.
-    """
-    if result.origin is None or len(result.status) != result.origin.recipe.runs:
+
+def _longer(result: Result, horizon: Any, checkpoints: Any, agent: Any, record: Any) -> Recipe:
+    if result.recipe is None or len(result.status) != result.recipe.runs:
         raise InputError(
             "This result does not say how it was made: it comes from run, from a file of format 1, "
             "or was cut from another. Simulate it afresh."
         )
-    recipe, snapshots = result.origin
+    recipe, old = result.recipe.with_agent(agent), np.asarray(result.times)
     if agent is not None:
-        check_same(recipe, recipe := replace(recipe, agent=agent))
-    if isinstance(recipe.agent, OwnAgent):
-        raise InputError(
-            f"A file cannot hold your own agent: give the same {recipe.agent.kind} as agent=."
-        )
+        check_same(result.recipe, recipe)
     if record is not None and not result.records:
         raise InputError("These runs recorded nothing, so it is too late for record=.")
-    recipe, old = replace(recipe, record=record or recipe.record), np.asarray(result.times)
-    horizon = whole_number(
-        old[-1] if horizon is None else horizon, "The horizon", least=int(old[-1])
-    )
+    horizon = whole_number(old[-1] if horizon is None else horizon, "The horizon", int(old[-1]))
     wanted = recorded_times(horizon, checkpoints)
     if checkpoints is not None and (missed := np.setdiff1d(wanted[wanted < old[-1]], old)).size:
         raise InputError(f"Time {missed[0]:,} is past, and was not recorded: leave it out.")
     times = np.r_[old, wanted[wanted > old[-1]]]
-    check_room_for_results([recipe], len(times))
-    longer = Result.blank(replace(recipe, edition=EDITION), times).with_records_like(result.records)
-    if recipe.edition != EDITION:
-        return longer
-    longer.store(slice(None), result)
-    longer.status[...] |= Status.UNFINISHED.value * (len(times) > len(old))
-    return replace(longer, origin=Origin(recipe, snapshots.take(range(recipe.runs))))
+    return replace(recipe, times=times, record=record or recipe.record, edition=EDITION)
 
 
 def check_same(stored: Recipe, asked: Recipe) -> None:

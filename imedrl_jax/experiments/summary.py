@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imedrl_jax.errors import InputError, canonical_name
-from imedrl_jax.simulation import Result
+from imedrl_jax.common.errors import InputError, canonical_name
+from imedrl_jax.experiments.result import Result
 
 
 class Summary(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from imedrl_jax.errors import InputError
-from imedrl_jax.files import PathLike, replacing
-from imedrl_jax.machine import refuse_beyond
+from imedrl_jax.common.errors import InputError
+from imedrl_jax.common.files import PathLike, replacing
+from imedrl_jax.common.machine import refuse_beyond
 
 
 def write_archive(path: PathLike, arrays: Mapping[str, Any], overwrite: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imedrl_jax.errors import InputError, plain_name
+from imedrl_jax.common.errors import InputError, plain_name
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 100

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.errors import InputError
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.io.csv_table import Header, Table
 from imedrl_jax.io.names import numbered
 from imedrl_jax.io.outcomes import Outcomes, mdp_of, restarted
 from imedrl_jax.mdp import MDP
+from imedrl_jax.mdp.tables import check_size, is_outside
 from imedrl_jax.planning.classes import components
 from imedrl_jax.rewards import Bernoulli, Constant, Finite
-from imedrl_jax.tables import check_size, is_outside
 
 _NAMES = {
     "state": "state idstatefrom statefrom fromstate from currentstate source s",

@@ -6,12 +6,15 @@ import gymnasium
 import jax
 import numpy as np
 
-from imedrl_jax.errors import InputError
+from imedrl_jax.common.errors import InputError
+from imedrl_jax.common.pytrees import Held
 from imedrl_jax.mdp import MDP, as_mdp
-from imedrl_jax.sampling import to_key
+from imedrl_jax.numerics.sampling import to_key
 
-_reset = jax.jit(lambda mdp, words: mdp.reset(to_key(words)))
-_step = jax.jit(lambda mdp, words, state, action: mdp.step_or_stay(to_key(words), state, action))
+_reset = jax.jit(lambda mdp, words: mdp.value.reset(to_key(words)))
+_step = jax.jit(
+    lambda mdp, words, state, action: mdp.value.step_or_stay(to_key(words), state, action)
+)
 
 
 class GymnasiumEnv(gymnasium.Env):
@@ -22,6 +25,7 @@ class GymnasiumEnv(gymnasium.Env):
 
     def __init__(self, mdp: MDP) -> None:
         self.mdp = as_mdp(mdp)
+        self._held = Held.of(self.mdp)
         self.observation_space = gymnasium.spaces.Discrete(mdp.num_states)
         self.action_space = gymnasium.spaces.Discrete(mdp.num_actions)
         self._masks = np.asarray(mdp.available, np.int8)
@@ -31,7 +35,7 @@ class GymnasiumEnv(gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        return self._enter(_reset(self.mdp, self._random_words()))
+        return self._enter(_reset(self._held, self._random_words()))
 
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
         if self._state is None:
@@ -40,7 +44,7 @@ class GymnasiumEnv(gymnasium.Env):
             raise InputError(
                 f"The action must be from 0 to {self.mdp.num_actions - 1}, not {action}."
             )
-        next_state, reward = _step(self.mdp, self._random_words(), self._state, int(action))
+        next_state, reward = _step(self._held, self._random_words(), self._state, int(action))
         state, info = self._enter(next_state)
         return state, float(reward), False, False, info
 

@@ -10,17 +10,18 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from imedrl_jax.common.errors import InputError, plain_name
+from imedrl_jax.common.files import PathLike, replacing
+from imedrl_jax.common.pytrees import nearly_same
 from imedrl_jax.envs.grids import grid
-from imedrl_jax.errors import InputError, plain_name
-from imedrl_jax.files import PathLike, replacing
 from imedrl_jax.io import edge_list
 from imedrl_jax.io.archive import reading, shape_of, write_archive
 from imedrl_jax.io.csv_table import find_header
+from imedrl_jax.io.mdp_arrays import mdp_arrays, stored_law
 from imedrl_jax.io.outcomes import range_of_tables
-from imedrl_jax.io.recipes import mdp_arrays, nearly_same, stored_law
 from imedrl_jax.io.spreadsheets import write_csv
 from imedrl_jax.mdp import MDP, as_mdp
-from imedrl_jax.tables import check_size, make_mdp
+from imedrl_jax.mdp.tables import check_size, make_mdp
 
 FORMAT_VERSION = 2
 MAX_TEXT_BYTES = 200_000_000

@@ -12,9 +12,9 @@ from unicodedata import normalize
 
 import numpy as np
 
-from imedrl_jax.errors import InputError
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.io.csv_table import Table
-from imedrl_jax.tables import rounding_slack
+from imedrl_jax.mdp.tables import rounding_slack
 
 Reading = Callable[[str], int | str]
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imedrl_jax.errors import canonical_name
+from imedrl_jax.common.errors import canonical_name
 from imedrl_jax.mdp import MDP
+from imedrl_jax.mdp.tables import check_size, initial_distribution, make_mdp
 from imedrl_jax.rewards import Finite
-from imedrl_jax.tables import check_size, initial_distribution, make_mdp
 
 
 class Outcomes(NamedTuple):

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from imedrl_jax.files import PathLike, replacing
+from imedrl_jax.common.files import PathLike, replacing
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.errors import InputError
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.io.outcomes import Outcomes, mdp_of, range_of_tables, restarted
 from imedrl_jax.mdp import MDP
-from imedrl_jax.tables import as_numbers, check_size, make_mdp
+from imedrl_jax.mdp.tables import as_numbers, check_size, make_mdp
 
 _HARMLESS_STEPS = {
     *("Wrapper", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit", "RecordEpisodeStatistics"),

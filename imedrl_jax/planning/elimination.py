@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from imedrl_jax.kernels.indexing import ALL, get, put
-from imedrl_jax.kernels.reductions import totals
+from imedrl_jax._xla.indexing import ALL, get, put
+from imedrl_jax._xla.reductions import totals
 
 
 def bias_of(
@@ -15,7 +15,7 @@ def bias_of(
 
     The chain also jumps to that state at a small `rate`, so that every chain has a solution.
     States are eliminated in turn (Grassmann, Taksar and Heyman, 1985). No probability is ever
-    subtracted, so moves that are far too rare for sweeps keep all their digits. It needs 64 bits.
+    subtracted, so moves that are far too rare for iterations keep their digits. It needs 64 bits.
     """
     S = len(rewards)
     states = jnp.arange(S, dtype=jnp.int32)
@@ -37,6 +37,6 @@ def bias_of(
         k = S - 1 - done
         onward = jnp.where((states > k) | (states == pinned), get(moves, (k,)), 0)
         total, mass = totals(onward * bias, onward)
-        return put(bias, (k,), (get(paid, (k,)) + total) / mass, k != pinned)
+        return put(bias, (k,), jnp.where(k != pinned, (get(paid, (k,)) + total) / mass, 0))
 
     return lax.fori_loop(jnp.int32(0), S, substitute, jnp.zeros_like(rewards))

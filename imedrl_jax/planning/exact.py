@@ -10,9 +10,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from imedrl_jax.errors import is_concrete
-from imedrl_jax.kernels.host import on_host
-from imedrl_jax.kernels.wide import Packed, in_64_bits, pack, unpack
+from imedrl_jax._xla.host import on_host
+from imedrl_jax._xla.wide import Packed, in_64_bits, pack, unpack
+from imedrl_jax.common.errors import is_concrete
+from imedrl_jax.common.pytrees import Held
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning.chains import LEAK, LEAST_RATE
 from imedrl_jax.planning.solution import Digits, Solution
@@ -33,14 +34,14 @@ def solve(mdp: MDP) -> Solution:
     """
     mdp = as_mdp(mdp)
     if not is_concrete(mdp):
-        return _traced(mdp)
+        return _traced(Held.of(mdp))
     with jax.ensure_compile_time_eval():
         return jax.device_put(next(solve_each([mdp])))
 
 
 def solve_each(mdps: Sequence[MDP]) -> Iterator[Solution]:
     """Solutions in NumPy for MDPs of one shape, solved together. Each raises in its turn."""
-    parts = [jax.device_get((x.transitions, *_rewards(x), x.available)) for x in mdps]
+    parts = [jax.device_get((x.transitions, *_rewards(Held.of(x)), x.available)) for x in mdps]
     tables = _tables(*(parts[0] if len(parts) == 1 else map(np.stack, zip(*parts, strict=True))))
     truth = truth_of(tables)
     leaves, structure = jax.tree.flatten(_solution(truth, tables))
@@ -58,13 +59,13 @@ def gain_and_bias(mdp: MDP, solution: Solution) -> tuple[Array, Array, Array]:
 
 
 @jax.jit
-def _rewards(mdp: MDP) -> tuple[Packed, Packed]:
+def _rewards(held: Held[MDP]) -> tuple[Packed, Packed]:
     """Each pair's mean reward, and the size of the terms that make it up."""
 
     def means(mdp: MDP) -> tuple[Packed, Packed]:
         return pack(mdp.mean_rewards), pack(mdp.by_pair(jnp.abs(mdp.rewards.mean)))
 
-    return in_64_bits(means, mdp)
+    return in_64_bits(means, held.value)
 
 
 def _tables(P: np.ndarray, means: Packed, sizes: Packed, available: np.ndarray) -> Tables:
@@ -93,7 +94,9 @@ def _solution(truth: Any, tables: Tables) -> Solution:
 
 
 @jax.jit
-def _traced(mdp: MDP) -> Solution:
+def _traced(held: Held[MDP]) -> Solution:
+    mdp = held.value
+
     def solve_batch(P: np.ndarray, *others: Any) -> Solution:
         tables = _tables(P, *others)
         solution = _solution(truth_of(tables), tables)
@@ -105,7 +108,9 @@ def _traced(mdp: MDP) -> Solution:
 
     # Under `grad` a traced mask has a tangent, which `stop_gradient` would leave.
     fixed, available = lax.stop_gradient((mdp, mdp.available > 0))
-    solution = on_host(solve_batch, _blank(mdp), fixed.transitions, *_rewards(fixed), available)
+    solution = on_host(
+        solve_batch, _blank(mdp), fixed.transitions, *_rewards(Held.of(fixed)), available
+    )
     return replace(solution, **in_64_bits(differentiable, mdp, solution))
 
 

@@ -22,7 +22,7 @@ ROUNDING = 32 * np.finfo(float).eps
 
 _FIRST_RATE, _RATE_FACTOR, _STAGES = 1e-8, 1e-4, 24
 _FROM_BELOW = range(6, 15)
-_SWEEPS = 30
+_BACKUPS = 30
 """Between two linear solves. On a long chain, each carries an improvement one state further."""
 
 
@@ -149,9 +149,9 @@ def _stage(
 def _improved(
     chains: Chains, rewards: np.ndarray, values: np.ndarray, policy: np.ndarray, rate: np.ndarray
 ) -> np.ndarray:
-    """The policy after sweeps from its own `values`, for as long as each sweep changes it."""
+    """The policy after value iteration from its own `values`, for as long as that changes it."""
     improved, rows = policy.copy(), np.arange(len(policy))
-    for _ in range(_SWEEPS):
+    for _ in range(_BACKUPS):
         onward, own = chains.onward(np.stack([values, abs(values)], -1)), values[..., None]
         potentials = rewards + onward[..., 0] - chains.leaving * own
         error = ROUNDING * (onward[..., 1] + chains.leaving * abs(own))

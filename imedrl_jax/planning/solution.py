@@ -1,12 +1,14 @@
 """What both planners return."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Bool, Float, Int
 
-from imedrl_jax.kernels.wide import Packed
+from imedrl_jax._xla.wide import Packed
+from imedrl_jax.common.errors import is_concrete
 
 
 class Digits(NamedTuple):
@@ -19,7 +21,7 @@ class Digits(NamedTuple):
 
 
 @register_dataclass
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Solution:
     """A solution of g + b(s) = max over a of m(s, a) + p(·|s, a)·b."""
 
@@ -35,9 +37,16 @@ class Solution:
     converged: Bool[Array, "*batch"]
     """If false, `solve` gives NaN, and `value_iteration` its best attempt."""
     iterations: Int[Array, "*batch"]
-    digits: Digits | None = field(default=None, repr=False)
+    digits: Digits | None = None
     """From `solve` alone."""
 
     @property
     def bias_span(self) -> Float[Array, "*batch"]:
         return self.bias.max(-1)
+
+    def __repr__(self) -> str:
+        if not is_concrete(self) or np.ndim(self.policy) != 1:
+            return f"Solution(gain={self.gain!r})"
+        policy = np.array2string(np.asarray(self.policy), threshold=24, max_line_width=200)
+        parts = f"gain {self.gain:.6g}, bias span {self.bias_span:.4g}, policy {policy}"
+        return f"Solution({parts}{'' if self.converged else ', not converged'})"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cachetools
 import numpy as np
 
-from imedrl_jax.errors import InputError
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.planning.chains import Chains
 from imedrl_jax.planning.classes import end_components
 from imedrl_jax.planning.policy_iteration import ROUNDING, Problem, optimise

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.envs.grids import MOVES, read_layout
-from imedrl_jax.errors import InputError
 from imedrl_jax.mdp import MDP, as_mdp
 from imedrl_jax.planning import solve
 from imedrl_jax.plotting.style import axes_or_new

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from imedrl_jax.experiments.result import Result
 from imedrl_jax.experiments.summary import summarise
 from imedrl_jax.plotting.style import add_legend, axes_or_new, constant_of, looks_for
-from imedrl_jax.simulation import Result
 
 
 def plot_regret(

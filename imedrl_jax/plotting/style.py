@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imedrl_jax.errors import InputError, plain_name
+from imedrl_jax.common.errors import InputError, plain_name
 
 
 class Look(NamedTuple):

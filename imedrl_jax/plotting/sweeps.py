@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from imedrl_jax.bounds import lower_bound
-from imedrl_jax.errors import InputError, canonical_name
+from imedrl_jax.common.errors import InputError, canonical_name
 from imedrl_jax.experiments.grid import Sweep
+from imedrl_jax.experiments.result import Result
 from imedrl_jax.experiments.summary import summarise
 from imedrl_jax.plotting.style import add_legend, axes_or_new, looks_for
-from imedrl_jax.simulation import Result
 
 _MOST_NUMBERED_CELLS = 150
 
@@ -108,6 +108,6 @@ def _label_ticks(axis: Any, labels: Any) -> None:
 
 def _constant(cell: Result) -> float:
     with contextlib.suppress(InputError):
-        if cell.origin:
-            return float(lower_bound(cell.origin.recipe.mdp).constant)
+        if cell.recipe:
+            return float(lower_bound(cell.recipe.mdp).constant)
     return np.nan

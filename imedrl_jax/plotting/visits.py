@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from imedrl_jax.errors import InputError
+from imedrl_jax.common.errors import InputError
+from imedrl_jax.experiments.result import Result
 from imedrl_jax.plotting.style import add_legend, axes_or_new, constant_of, looks_for
-from imedrl_jax.simulation import Result
 
 _MARKERS = {"-": "o", "--": "s", "-.": "^", ":": "D"}
 

@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from imedrl_jax.errors import InputError
-from imedrl_jax.kernels.indexing import Index
-from imedrl_jax.sampling import Noise
+from imedrl_jax._xla.indexing import Index
+from imedrl_jax.common.errors import InputError
+from imedrl_jax.common.pytrees import Module
+from imedrl_jax.numerics.sampling import Noise
 
 Table = Float[Array, "*laws"]
 Atoms = tuple[Float[Array, "*laws V"], Float[Array, "*laws V"]]
@@ -24,10 +25,10 @@ def is_finite(table: Any) -> Any:
     return np.isfinite(table)
 
 
-class RewardLaw(ABC):
+class RewardLaw(Module, ABC):
     """The reward distributions of all pairs, [S, A], or of all pairs' next states, [S, A, S]."""
 
-    outcome_axes: ClassVar[int] = 0
+    outcome_axes = 0
     """How many axes each parameter has after those."""
 
     @property

@@ -1,7 +1,6 @@
 """Reward laws with densities."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,11 +11,10 @@ from jax.scipy.special import ndtr, ndtri
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float
 
-from imedrl_jax import dirichlet
-from imedrl_jax.kernels.indexing import Index, get
-from imedrl_jax.pytrees import register_variant
+from imedrl_jax._xla.indexing import Index, get
+from imedrl_jax.numerics import dirichlet
+from imedrl_jax.numerics.sampling import Noise, to_key, to_uniform
 from imedrl_jax.rewards.base import Atoms, Fault, RewardLaw, Table, is_finite
-from imedrl_jax.sampling import Noise, to_key, to_uniform
 
 
 def _nodes(end: float, like: Array) -> Float[Array, "... V"]:
@@ -34,8 +32,6 @@ def _beta_logits(alpha: Table, beta: Table) -> Atoms:
     return logits, jax.nn.softmax(density) * jnp.cosh(nodes)
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class TruncatedNormal(RewardLaw):
     """A normal(loc, scale) conditioned on [low, high]. With a scale of 0, always `loc`."""
 
@@ -102,8 +98,6 @@ class TruncatedNormal(RewardLaw):
         )
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class Beta(RewardLaw):
     """Beta(alpha, beta), on [0, 1]."""
 
@@ -129,8 +123,6 @@ class Beta(RewardLaw):
         yield ~valid, "alpha and beta must be positive and finite"
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class BoundMinusExponential(RewardLaw):
     """`bound` minus an exponential variable of mean `scale`: unbounded below."""
 
@@ -155,8 +147,6 @@ class BoundMinusExponential(RewardLaw):
         yield ~is_finite(self.scale) | (self.scale < 0), "the scale must be finite, not negative"
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class Normal(RewardLaw):
     """A normal of mean `loc` and standard deviation `scale`: unbounded both ways."""
 
@@ -179,8 +169,6 @@ class Normal(RewardLaw):
         yield self.scale < 0, "the scale must not be negative"
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class Exponential(RewardLaw):
     """An exponential variable of mean `scale`: unbounded above."""
 

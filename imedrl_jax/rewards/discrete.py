@@ -1,22 +1,18 @@
 """Reward laws with separate values."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from imedrl_jax.kernels.indexing import Index, get
-from imedrl_jax.pytrees import register_variant
+from imedrl_jax._xla.indexing import Index, get
+from imedrl_jax.numerics.sampling import Noise, draw, to_key, to_thresholds
 from imedrl_jax.rewards.base import Atoms, Fault, RewardLaw, Table
-from imedrl_jax.sampling import Noise, draw, to_key, to_thresholds
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class Constant(RewardLaw):
     """Always `value`."""
 
@@ -36,8 +32,6 @@ class Constant(RewardLaw):
         return self.value[..., None], jnp.ones_like(self.value)[..., None]
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class Bernoulli(RewardLaw):
     """1 with the given probability, else 0."""
 
@@ -62,12 +56,10 @@ class Bernoulli(RewardLaw):
         yield (self.probability < 0) | (self.probability > 1), "a Bernoulli mean must be in [0, 1]"
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class Finite(RewardLaw):
     """One of V values, each with its probability."""
 
-    outcome_axes: ClassVar[int] = 1
+    outcome_axes = 1
     values: Float[Array, "*laws V"]
     probabilities: Float[Array, "*laws V"]
 
@@ -94,8 +86,6 @@ class Finite(RewardLaw):
         yield abs(self.probabilities.sum(-1) - 1) > 1e-5, "reward probabilities must sum to 1"
 
 
-@register_variant
-@dataclass(frozen=True, kw_only=True)
 class Poisson(RewardLaw):
     """A count of mean `rate`."""
 

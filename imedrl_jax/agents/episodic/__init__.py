@@ -1,1 +1,1 @@
-"""Agents that plan a policy for an optimistic or a sampled MDP, and keep it for an episode."""
+"""Episodes, the models that they are planned for, and confidence sets."""

@@ -1,25 +1,55 @@
 """The episode mechanism. An algorithm supplies only the model that each episode is planned for."""
 
-import functools
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.tree_util import register_dataclass
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
-from imedrl_jax.agents.base import RarePlanner, choose_among, require_bounds
-from imedrl_jax.agents.episodic.statistics import Statistics
+from imedrl_jax._xla.control import once_if, unhoisted
+from imedrl_jax._xla.indexing import add, get
+from imedrl_jax.agents.base import StagedAgent, State, choose_among, require_bounds, survives
+from imedrl_jax.agents.counts import Counts
+from imedrl_jax.agents.episodic.model import Model, estimates_of
+from imedrl_jax.agents.estimates import Estimates
 from imedrl_jax.agents.knowledge import facts_for
 from imedrl_jax.agents.parameters import count
-from imedrl_jax.kernels.indexing import ALL, get, put
-from imedrl_jax.kernels.products import dot
-from imedrl_jax.kernels.reductions import larger
 from imedrl_jax.mdp import Task, Transition
-from imedrl_jax.planning.extended import HORIZON_PER_STATE, Iterate, converge
-from imedrl_jax.planning.sweeps import DAMPING
+
+
+class EpisodeFollower(StagedAgent[State]):
+    """An agent that keeps a plan in `state.episode`, and follows it while it `goes_on`."""
+
+    @abstractmethod
+    def next_episode(self, state: State, key: Array) -> Any:
+        """Plan."""
+
+    @abstractmethod
+    def follow(self, episode: Any, s: Array, key: Array) -> Array:
+        """The episode's action for `s`."""
+
+    @abstractmethod
+    def goes_on(self, state: State, s: Array, action: Array) -> Array:
+        """Whether the episode allows that action to be played."""
+
+    def choose(self, state: Any, s: Array, key: Array) -> tuple[State, Array]:
+        def restart(old: tuple[Any, Array]) -> tuple[Any, Array]:
+            now, own_key = unhoisted((replace(state, episode=old[0]), key), old[1])
+            plan_key, action_key = jax.random.split(own_key)
+            episode = self.next_episode(now, plan_key)
+            return episode, self.follow(episode, s, action_key).astype(jnp.int32)
+
+        action = self.follow(state.episode, s, key).astype(jnp.int32)
+        episode, action = once_if(~self.goes_on(state, s, action), restart, (state.episode, action))
+        return replace(state, episode=episode), action
+
+    @survives("init", "update", "next_episode", "follow", "goes_on")
+    def recall(self, state: Any, s: Array, key: Array) -> tuple[Array, Array]:
+        action = self.follow(state.episode, s, key)
+        return action, self.goes_on(state, s, action)
 
 
 @register_dataclass
@@ -29,9 +59,9 @@ class Episode:
     start: Int[Array, "*batch"]
     deadline: Int[Array, "*batch"]
     """The time of its last possible decision, under TSDE's rule."""
-    allowance: Int[Array, "*batch P"]
+    allowance: Int[Array, "*batch S A"]
     """The visits that each pair has left."""
-    policy: Bool[Array, "*batch A S"]
+    policy: Bool[Array, "*batch S A"]
     """The actions to choose among."""
     bias: Float[Array, "*batch S"]
     limit_hits: Int[Array, "*batch"]
@@ -40,49 +70,32 @@ class Episode:
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class EpisodicState:
-    seen: Statistics
+    seen: Counts
     episode: Episode
-    available: Bool[Array, "*batch P"]
+    available: Bool[Array, "*batch S A"]
     known: dict[str, Array]
 
 
-class Model(NamedTuple):
-    """An optimistic or a sampled MDP, and how to plan for it."""
+class EpisodicAgent(EpisodeFollower[EpisodicState]):
+    """Follow the best policy of a `model`, until it picks a pair that has had its `allowance`."""
 
-    rewards: Float[Array, " P"]
-    improve: Callable[..., Iterate]  # one or more sweeps of a plan, given the `rewards`
-    laws: Callable[[Iterate], Array]  # of each pair's next state under a plan: [S, P]
-    tolerance: Float[Array, ""]
-    hint: Any = None
-
-    @classmethod
-    def of(
-        cls,
-        rewards: Array,
-        laws: Callable[[Array], Array],
-        tolerance: Array,
-        damping: float = DAMPING,
-    ) -> "Model":
-        """The model whose pairs have the given laws, as a function of the bias."""
-
-        def improve(plan: Iterate, rewards: Array) -> Iterate:
-            return plan.swept(rewards + dot(plan.bias, laws(plan.bias)), damping)
-
-        return cls(rewards, improve, lambda plan: laws(plan.bias), tolerance)
-
-
-@dataclass(frozen=True, kw_only=True)
-class EpisodicAgent(RarePlanner[EpisodicState]):
-    """Follow a policy until it picks a pair whose visits have doubled in this episode."""
-
-    compiles_whole: ClassVar[bool] = True
-    scratch_tables: ClassVar[int] = 8
-
-    max_sweeps: ArrayLike = count(1000, "After this many sweeps, a plan is used as it stands.")
+    max_sweeps: ArrayLike = count(1000, "After this many iterations, a plan is used as it stands.")
 
     @abstractmethod
     def model(self, state: EpisodicState, key: Array) -> Model:
-        """The model for an episode that starts now."""
+        """The model for an episode that starts now, with rewards in [0, 1]."""
+
+    def allowance(self, seen: Counts) -> Real[Array, "S A"]:
+        """How often each pair may be played in that episode: until its visits have doubled."""
+        return jnp.maximum(seen.visits, 1)
+
+    def preference(self, seen: Counts) -> Real[Array, "S A"]:
+        """Of a state's best actions, the most preferred are played: the least visited."""
+        return -seen.visits
+
+    def first_bias(self, state: EpisodicState) -> Float[Array, " S"]:
+        """Where the plan starts: at the last one."""
+        return state.episode.bias
 
     def check(self, task: Task) -> None:
         super().check(task)
@@ -90,71 +103,49 @@ class EpisodicAgent(RarePlanner[EpisodicState]):
 
     def init(self, task: Task, key: Array) -> EpisodicState:
         self.check(task)
-        zero = jnp.int32(0)
+        zero, seen = jnp.int32(0), Counts.none(task)
         spent = Episode(
             number=zero,
             start=zero,
             deadline=zero,
-            allowance=jnp.zeros(task.available.size, jnp.int32),
-            policy=task.available.T,
+            allowance=seen.visits,
+            policy=task.available,
             bias=jnp.zeros(task.num_states),
             limit_hits=zero,
         )
         return EpisodicState(
-            seen=Statistics.none(task),
-            episode=spent,
-            available=task.available.T.ravel(),
-            known=facts_for(self, task),
+            seen=seen, episode=spent, available=task.available, known=facts_for(self, task)
         )
 
-    def update(
-        self, state: EpisodicState, transition: Transition, when: ArrayLike = True
-    ) -> EpisodicState:
-        pair, left = (
-            (state.seen.pair(transition.state, transition.action),),
-            state.episode.allowance,
-        )
-        episode = replace(state.episode, allowance=put(left, pair, get(left, pair) - 1, when))
-        return replace(state, seen=state.seen.add(transition, when), episode=episode)
+    def update(self, state: EpisodicState, transition: Transition) -> EpisodicState:
+        left = add(state.episode.allowance, (transition.state, transition.action), -1)
+        episode = replace(state.episode, allowance=left)
+        return replace(state, seen=state.seen.add(transition), episode=episode)
 
-    def planner_limit_hits(self, state: EpisodicState) -> Array:
-        return state.episode.limit_hits
-
-    def plan(self, state: EpisodicState, key: Array) -> tuple[Iterate, Bool[Array, ""]]:
-        """Value iteration for a new model, and whether it ended at the limit of sweeps."""
-        model = self.model(state, key)
-        rewards = jnp.where(state.available, model.rewards, -jnp.inf)
-        tolerance = larger(model.tolerance, 8 * jnp.finfo(rewards.dtype).eps)
-        horizon = HORIZON_PER_STATE * state.seen.num_states
-        start = Iterate.start(self._first_bias(state), len(rewards), model.hint)
-        improve = functools.partial(model.improve, rewards=rewards)
-        plan = converge(improve, model.laws, start, tolerance, self.max_sweeps, horizon)
-        return plan, plan.exceeds(tolerance)
-
-    def _next_episode(self, state: EpisodicState, key: Array) -> Episode:
-        (plan, unfinished), seen, last = self.plan(state, key), state.seen, state.episode
+    def next_episode(self, state: EpisodicState, key: Array) -> Episode:
+        seen, last, model = state.seen, state.episode, self.model(state, key)
+        plan, unfinished = model.solve(state.available, self.first_bias(state), self.max_sweeps)
         return Episode(
             number=last.number + 1,
             start=seen.time,
             deadline=seen.time + (seen.time - last.start),
-            allowance=self._allowance(seen.visits),
-            policy=plan.greedy(self._preference(seen.visits)),
+            allowance=self.allowance(seen).astype(jnp.int32),
+            policy=plan.greedy(self.preference(seen)),
             bias=plan.bias,
             limit_hits=last.limit_hits + unfinished,
         )
 
-    def _follow(self, episode: Episode, s: Array, key: Array) -> Array:
-        return choose_among(get(episode.policy, (ALL, s)), key)
+    def follow(self, episode: Episode, s: Array, key: Array) -> Array:
+        return choose_among(get(episode.policy, (s,)), key)
 
-    def _goes_on(self, state: EpisodicState, s: Array, action: Array) -> Array:
-        return get(state.episode.allowance, (state.seen.pair(s, action),)) > 0
+    def goes_on(self, state: EpisodicState, s: Array, action: Array) -> Array:
+        return get(state.episode.allowance, (s, action)) > 0
 
-    def _allowance(self, visits: Array) -> Array:
-        return jnp.maximum(visits, 1)
+    def estimates(self, state: EpisodicState) -> Estimates:
+        """The empirical MDP, with no optimism. An unplayed pair has the least reward."""
+        seen = state.seen
+        own = estimates_of(seen.visits, seen.mean_rewards, seen.transitions, state.available)
+        return seen.units.users(own)
 
-    def _first_bias(self, state: EpisodicState) -> Array:
-        return state.episode.bias
-
-    def _preference(self, visits: Array) -> Array:
-        """Ties go to the least visited actions."""
-        return -visits
+    def planner_limit_hits(self, state: EpisodicState) -> Array:
+        return state.episode.limit_hits

@@ -1,1 +1,1 @@
-"""Index policies, which keep an empirical MDP planned and compare its actions at every step."""
+"""What makes index policies fast: an incremental model, and a search that skips most indexes."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import register_dataclass
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
-from imedrl_jax.kernels.indexing import get, put
-from imedrl_jax.kernels.products import round_up
-from imedrl_jax.kernels.reductions import position_of_least
+from imedrl_jax._xla.indexing import add, get, put
+from imedrl_jax._xla.products import round_up
+from imedrl_jax._xla.reductions import position_of_least
 from imedrl_jax.mdp import Task, Transition
 
 
@@ -25,7 +25,7 @@ class Observations:
     visits: Int[Array, "*batch A S"]
     successors: Int[Array, "*batch S A S"]
     arrivals: Float[Array, "*batch S pairs"]
-    """`successors` in the form that sweeps read: floats, by next state, in padded rows."""
+    """`successors` in the form that the planner reads: floats, by next state, in padded rows."""
     reward_values: Float[Array, "*batch S A V"]
     reward_counts: Int[Array, "*batch S A V"]
     """The slots in use come first."""
@@ -41,20 +41,20 @@ class Observations:
             reward_counts=jnp.zeros((S, A, capacity), jnp.int32),
         )
 
-    def add(self, transition: Transition, when: ArrayLike) -> "Observations":
+    def add(self, transition: Transition) -> "Observations":
         s, a = transition.state, transition.action
         x, reward = transition.next_state, transition.reward
         slot = s, a, self._slot(s, a, reward)
-        reward_counts = put(self.reward_counts, slot, get(self.reward_counts, slot) + 1, when)
+        reward_counts = add(self.reward_counts, slot, 1)
         value = get(self.reward_values, slot)
         value += (reward - value) / get(reward_counts, slot)
-        successors = put(self.successors, (s, a, x), get(self.successors, (s, a, x)) + 1, when)
+        successors = add(self.successors, (s, a, x), 1)
         column = a * len(self.arrivals) + s
         return Observations(
-            visits=put(self.visits, (a, s), get(self.visits, (a, s)) + 1, when),
+            visits=add(self.visits, (a, s), 1),
             successors=successors,
-            arrivals=put(self.arrivals, (x, column), get(successors, (s, a, x)), when),
-            reward_values=put(self.reward_values, slot, value, when),
+            arrivals=put(self.arrivals, (x, column), get(successors, (s, a, x))),
+            reward_values=put(self.reward_values, slot, value),
             reward_counts=reward_counts,
         )
 

@@ -1,0 +1,1 @@
+"""K_inf, Kullback-Leibler balls, and random draws."""
