@@ -11,12 +11,13 @@ from typing import Annotated
 
 import jax
 import typer
-from benchmarks import bounds, devices, interfaces, learners, sizes
+from benchmarks import bounds, devices, interfaces, learners, own_agents, sizes
 
 SECTIONS = {
     "accelerator": devices.accelerator,
     "imed-rl": learners.imed_rl,
     "agents": learners.agents,
+    "own-agents": own_agents.own_agents,
     "cores": devices.cores,
     "interfaces": interfaces.interfaces,
     "compilation": interfaces.compilation,

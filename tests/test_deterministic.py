@@ -81,7 +81,9 @@ def test_exponential_rewards_are_not_convex():
 def test_the_errata_that_change_the_constant():
     # Cycles that share an edge are not independent: the sum over cycles would be 8.
     assert bound_of(*arguments("overlap_gaussian")).constant == pytest.approx(6)
-    assert 2 / unit_information(families.Gaussian(sigma=1.0), [0.5, 0.5], 1).value == pytest.approx(8)
+    assert 2 / unit_information(families.Gaussian(sigma=1.0), [0.5, 0.5], 1).value == pytest.approx(
+        8
+    )
     # An edge of the optimal cycle is frozen, and its negative raw cost counts.
     assert bound_of(*arguments("shared_with_optimal")).constant == pytest.approx(3.0231, abs=1e-4)
     moving = unit_information(families.Bernoulli(), [0.9, 0.4, 0.2], 0.6).value

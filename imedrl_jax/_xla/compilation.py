@@ -15,6 +15,14 @@ T = TypeVar("T")
 BATCH = "imedrl_jax.runs"
 """The name of the axis that the batched form of `unless_batched` is mapped over."""
 
+BRIEFLY = {"xla_backend_optimization_level": 1}
+"""Compiler options for a program that runs so seldom that more would not pay."""
+
+IN_PLACE = {"xla_cpu_copy_insertion_use_region_analysis": True}
+"""Without these, older XLA copies a table that a step both reads and writes."""
+if jax.__version_info__ >= (0, 12):
+    IN_PLACE = {}
+
 
 def unless_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callable[..., T]:
     """One function in two forms: `alone` may loop over its data; under `vmap`, `batched` runs.

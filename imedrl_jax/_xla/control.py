@@ -29,3 +29,8 @@ def unhoisted(tables: T, changing: Any) -> T:
     Otherwise XLA moves the work on them out of a loop that seldom runs at all, into every step.
     """
     return lax.optimization_barrier((tables, changing))[0]
+
+
+def computed_once(number: Array) -> Array:
+    """`number`. XLA repeats a long expression in each of its uses, but never a reduction."""
+    return lax.reduce(jnp.full(2, number), jnp.zeros_like(number), lax.bitwise_or, (0,))

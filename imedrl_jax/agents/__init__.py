@@ -31,6 +31,7 @@ from imedrl_jax.agents.reference import Oracle, Random
 from imedrl_jax.agents.ucrl2 import KLUCRL, UCRL2, UCRL2B
 from imedrl_jax.agents.ucrl3 import UCRL3
 from imedrl_jax.common.errors import look_up
+from imedrl_jax.numerics.sampling import quick_uniform
 
 AGENTS: dict[str, Any] = {
     "imed-rl": IMEDRL,
@@ -110,6 +111,7 @@ __all__ = [
     "count",
     "make_agent",
     "number",
+    "quick_uniform",
     "rises_with_kinf",
     "sample_posterior",
     "survives",

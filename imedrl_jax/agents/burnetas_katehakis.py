@@ -9,10 +9,10 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from imedrl_jax._xla.indexing import ALL, get, put
+from imedrl_jax._xla.logarithm import logarithm
 from imedrl_jax._xla.reductions import greatest
 from imedrl_jax.agents.base import choose_among
-from imedrl_jax.agents.index.base import IndexAgent, IndexState
-from imedrl_jax.agents.index.model import Skeleton
+from imedrl_jax.agents.index.base import Actions, IndexAgent, IndexState, Skeleton
 from imedrl_jax.agents.index.search import IndexSearch, tie_tolerance
 from imedrl_jax.common.pytrees import inherits
 from imedrl_jax.mdp import Task
@@ -20,9 +20,9 @@ from imedrl_jax.numerics.kl_ball import Search
 from imedrl_jax.planning.extended import value_tolerance
 
 
-def _often_played(visits: Float[Array, " A"], ahead: int = 0) -> Bool[Array, " A"]:
+def _often_played(actions: Actions, ahead: int = 0) -> Bool[Array, " A"]:
     """N(s, a) ≥ log² N(s), if the state had so many visits more."""
-    return visits >= jnp.log(visits.sum() + ahead) ** 2
+    return actions.visits >= logarithm(actions.visits.sum() + ahead) ** 2
 
 
 @register_dataclass
@@ -53,12 +53,12 @@ class BurnetasKatehakis(IndexAgent[UpperIndexState]):
 
     def choose(self, state: UpperIndexState, s: Array, key: Array) -> tuple[UpperIndexState, Array]:
         """Forced actions are equally likely. Tied indexes go to the least visited."""
-        search, visits = state.search, self.actions(state, s).visits
+        search, actions = state.search, self.actions(state, s)
         if search.exhaustive:
             entries = _to_entry(state, s) * self.indexes(state, s)
-            entries = jnp.where(_first(state, s), -jnp.inf, entries)
+            entries = jnp.where(_first(state, actions), -jnp.inf, entries)
             search = IndexSearch.between(s, entries, entries)
-        visits = jnp.where(search.lower == -jnp.inf, 0, visits)
+        visits = jnp.where(search.lower == -jnp.inf, 0, actions.visits)
         visits = jnp.where(search.contenders, visits, jnp.inf)
         return state, choose_among(visits == visits.min(), key)
 
@@ -75,7 +75,7 @@ class BurnetasKatehakis(IndexAgent[UpperIndexState]):
         actions, exhaustive = self.actions(state, s), state.search.exhaustive
         potentials, available = actions.potentials, actions.potentials > -jnp.inf
         headroom = jnp.where(available, state.model.headroom(self._prior(state), s, potentials), 0)
-        first = available & (actions.visits == 0) if exhaustive else _first(state, s)
+        first = available & (actions.visits == 0) if exhaustive else _first(state, actions)
         lower, upper = (
             jnp.where(first, -jnp.inf, _to_entry(state, s) * index)
             for index in (potentials + headroom, potentials)
@@ -115,13 +115,11 @@ def _to_entry(state: UpperIndexState, s: Array) -> Array:
     return -tie_tolerance(width.dtype) / width
 
 
-def _first(state: UpperIndexState, s: Array) -> Bool[Array, " A"]:
+def _first(state: UpperIndexState, actions: Actions) -> Bool[Array, " A"]:
     """Unplayed actions, or else the skeleton's best if a step elsewhere would drop them all."""
-    model = state.model
-    visits, potentials = get(model.seen.visits, (ALL, s)), get(model.plan.advantages, (ALL, s))
-    unplayed = (visits == 0) & (potentials > -jnp.inf)
-    potentials = jnp.where(get(model.skeleton, (ALL, s)), potentials, -jnp.inf)
-    best = potentials >= greatest(potentials) - _tie_width(state, s)
-    return jnp.where(
-        unplayed.any(), unplayed, best & ~(best & _often_played(1.0 * visits, 1)).any()
+    unplayed = (actions.visits == 0) & (actions.potentials > -jnp.inf)
+    potentials = jnp.where(
+        get(state.model.skeleton, (ALL, actions.s)), actions.potentials, -jnp.inf
     )
+    best = potentials >= greatest(potentials) - _tie_width(state, actions.s)
+    return jnp.where(unplayed.any(), unplayed, best & ~(best & _often_played(actions, 1)).any())

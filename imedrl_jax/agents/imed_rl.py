@@ -18,18 +18,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from imedrl_jax._xla.reductions import first, greatest
 from imedrl_jax.agents.base import choose_among, survives
-from imedrl_jax.agents.index.base import Actions
+from imedrl_jax.agents.index.base import Actions, Skeleton
 from imedrl_jax.agents.index.kinf import KinfAgent, KinfState, rises_with_kinf
-from imedrl_jax.agents.index.model import Skeleton
 from imedrl_jax.agents.parameters import number
 from imedrl_jax.common.errors import InputError, is_concrete
 from imedrl_jax.mdp import Task
-from imedrl_jax.numerics.sampling import quick_bits, to_uniform
+from imedrl_jax.numerics.sampling import quick_uniform
 
 
-def often_played(visits: Float[Array, " A"]) -> Bool[Array, " A"]:
+def often_played(actions: Actions) -> Bool[Array, " A"]:
     """Eq. 12: N(s, a) ≥ log² max N(s, ·)."""
-    return visits >= jnp.log(visits.max()) ** 2
+    return actions.visits >= greatest(actions.log_visits) ** 2
 
 
 class IMEDRL(KinfAgent):
@@ -53,7 +52,7 @@ class IMEDRL(KinfAgent):
     @rises_with_kinf
     def index(self, actions: Actions, kinf: Float[Array, " A"]) -> Float[Array, " A"]:
         """Eq. 13. An action that was never played has the index −∞."""
-        return actions.visits * kinf + jnp.log(actions.visits)
+        return actions.visits * kinf + actions.log_visits
 
     def choose(self, state: KinfState, s: Array, key: Array) -> tuple[KinfState, Array]:
         action = choose_among(self.least_indexes(state, s, key), key)
@@ -64,7 +63,7 @@ class IMEDRL(KinfAgent):
         if self.epsilon is None:
             return action
         available = actions.potentials > -jnp.inf
-        slices = to_uniform(quick_bits(actions.key)) / self.epsilon
+        slices = quick_uniform(actions.key) / self.epsilon
         return lax.cond(
             slices < available.sum(), lambda: first(available.cumsum() > slices), lambda: action
         )

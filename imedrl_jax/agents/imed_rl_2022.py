@@ -34,7 +34,7 @@ class IMEDRL2022(IMEDRL):
         N, X = actions.visits, kinf + jnp.log(1 + actions.bias_span / actions.reward_scale)
         gaps = self.kinf_threshold(actions) - actions.potentials
         best = gaps <= actions.reward_scale * (1e-12 if gaps.dtype == jnp.float64 else 1e-7)
-        return jnp.where(best, jnp.log(N), N * X + jnp.log(X))
+        return jnp.where(best, actions.log_visits, N * X + jnp.log(X))
 
     def check(self, task: Task) -> None:
         super().check(task)

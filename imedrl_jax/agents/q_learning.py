@@ -5,26 +5,29 @@ from dataclasses import dataclass, replace
 import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import register_dataclass
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from imedrl_jax._xla.indexing import add, get, put
+from imedrl_jax._xla.indexing import ALL, add, get, put
 from imedrl_jax._xla.reductions import compensated_add, greatest, position_of_least
 from imedrl_jax.agents.base import StagedAgent, choose_among, require_bounds
 from imedrl_jax.agents.estimates import Estimates, RewardUnits
 from imedrl_jax.agents.parameters import number
 from imedrl_jax.mdp import Task, Transition
-from imedrl_jax.numerics.sampling import quick_bits, to_uniform
+from imedrl_jax.numerics.sampling import quick_uniform
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class QLearningState:
-    values: Float[Array, "*batch S A"]
-    """Q minus its initial value; −∞ for an unavailable action."""
-    remainders: Float[Array, "*batch S A"]
-    """What rounding has left out of `values`."""
+    sums: Float[Array, "*batch S A 2"]
+    """`values`, and what rounding has left out of them. XLA would copy two tables at each step."""
     visits: Int[Array, "*batch S A"]
     units: RewardUnits
+
+    @property
+    def values(self) -> Float[Array, "*batch S A"]:
+        """Q minus its initial value; −∞ for an unavailable action."""
+        return self.sums[..., 0]
 
 
 class QLearning(StagedAgent[QLearningState]):
@@ -46,19 +49,15 @@ class QLearning(StagedAgent[QLearningState]):
         self.check(task)
         zeros = jnp.zeros(task.available.shape)
         return QLearningState(
-            values=jnp.where(task.available, zeros, -jnp.inf),
-            remainders=zeros,
+            sums=jnp.stack([jnp.where(task.available, zeros, -jnp.inf), zeros], -1),
             visits=zeros.astype(jnp.int32),
             units=RewardUnits.below_bound(task),
         )
 
     def choose(self, state: QLearningState, s: Array, key: Array) -> tuple[QLearningState, Array]:
-        values = get(state.values, (s,))
-
-        def explores() -> Bool[Array, ""]:
-            return to_uniform(quick_bits(key)) < self.exploration
-
-        exploring = lax.cond(jnp.greater(self.exploration, 0), explores, lambda: False)
+        values = get(state.sums, (s, ALL, 0))
+        rate = jnp.asarray(self.exploration)
+        exploring = lax.cond(rate > 0, lambda: quick_uniform(key) < rate, lambda: False)
         # XLA may compute the entry just updated twice, and round it differently: so name the best.
         best = position_of_least(-values)
         greedy = (values >= get(values, (best,))) | (jnp.arange(len(values)) == best)
@@ -70,15 +69,10 @@ class QLearning(StagedAgent[QLearningState]):
         n = get(visits, pair).astype(float)
         rate = 1 / lax.cond(jnp.not_equal(self.exponent, 1), lambda: n**self.exponent, lambda: n)
         reward = state.units.own(transition.reward)
-        target = reward + self.discount * greatest(get(state.values, (transition.next_state,)))
-        value, remainder = get(state.values, pair), get(state.remainders, pair)
-        value, remainder = compensated_add(value, remainder, rate * (target - value))
-        return replace(
-            state,
-            values=put(state.values, pair, value),
-            remainders=put(state.remainders, pair, remainder),
-            visits=visits,
-        )
+        onward = greatest(get(state.sums, (transition.next_state, ALL, 0)))
+        value, remainder = get(state.sums, pair)
+        sums = compensated_add(value, remainder, rate * (reward + self.discount * onward - value))
+        return replace(state, sums=put(state.sums, pair, jnp.stack(sums)), visits=visits)
 
     def estimates(self, state: QLearningState) -> Estimates:
         """It has no model. The gain is (1 − γ)·V averaged over the visits, and the bias is V."""

@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
+from imedrl_jax._xla.compilation import BRIEFLY, IN_PLACE
 from imedrl_jax.drivers.run import Run, Setup
 from imedrl_jax.drivers.status import read
 
@@ -38,11 +39,11 @@ class Program:
                 function = sharded(function)
             return jax.jit(function, **options)
 
-        # These two run once for each group, so compiling them well would cost more than it saves.
-        brief = {"compiler_options": {"xla_backend_optimization_level": 1}}
-        self.start = compiled(start, own, shared, split, **brief)
-        self.advance = compiled(advance, own, split, split, donate_argnums=1)
-        self.read = compiled(jax.vmap(read, (axis, 0)), own, split, **brief)
+        self.start = compiled(start, own, shared, split, compiler_options=BRIEFLY)
+        self.advance = compiled(
+            advance, own, split, split, donate_argnums=1, compiler_options=IN_PLACE
+        )
+        self.read = compiled(jax.vmap(read, (axis, 0)), own, split, compiler_options=BRIEFLY)
         self.overheads: dict[Any, float] = {}
         """The seconds that a call costs in itself, for each kind of input that is compiled."""
         self._places = [

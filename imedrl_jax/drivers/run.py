@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from imedrl_jax._xla.control import computed_once
 from imedrl_jax._xla.indexing import add, get, put
 from imedrl_jax._xla.reductions import totals
 from imedrl_jax._xla.wide import Packed, in_64_bits, unpack
@@ -154,7 +155,8 @@ class Setup:
         """Plan as needed, and choose the next action."""
         agent, now = self.agent, (run.learner, run.state, run.agent_key)
         learner, action = deliberate(agent, *now) if is_staged(agent) else agent.act(*now)
-        return replace(run, learner=learner, action=as_action(action), decided=jnp.bool(True))
+        action = computed_once(as_action(action))
+        return replace(run, learner=learner, action=action, decided=jnp.bool(True))
 
     def recall(self, run: Run) -> Run:
         """Choose the next action by the agent's shortcut, if it has one."""

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from imedrl_jax.agents.parameters import numbers_of
+from imedrl_jax.agents.parameters import check_parameters, numbers_of, with_parameter
 from imedrl_jax.common.errors import InputError, canonical_name, is_concrete, whole_number
 from imedrl_jax.drivers.run import Recorder
 from imedrl_jax.experiments.arguments import as_key, as_logged, recorded_times
@@ -87,6 +87,10 @@ class Design:
             )
             for (label, own), agent in zip(numbers.items(), agents.values(), strict=True)
         }
+        for recipe in recipes.values():
+            for name, values in recipe.parameters.items():
+                for value in values:
+                    check_parameters(with_parameter(recipe.agent, name, value))
         return cls(axes, recipes)
 
     @classmethod

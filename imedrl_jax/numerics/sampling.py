@@ -75,6 +75,11 @@ def quick_bits(key: Array, size: int | None = None) -> UInt32[Array, "..."]:
     return a ^ b ^ c ^ d
 
 
+def quick_uniform(key: Array, size: int | None = None) -> Float[Array, "..."]:
+    """One number or a vector, uniform on (0, 1). It is several times faster than JAX's own."""
+    return to_uniform(quick_bits(key, size))
+
+
 def _philox(key: Array, words: tuple[Array, ...]) -> tuple[Array, ...]:
     def half_round(word: Array, other: Array, factor: int, salt: Array) -> tuple[Array, Array]:
         product = word.astype(np.uint64) * np.uint64(factor)

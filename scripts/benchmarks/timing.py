@@ -1,5 +1,6 @@
 """Timing on a fixed number of cores, and printing the result as Markdown."""
 
+import functools
 import multiprocessing
 import os
 import statistics
@@ -38,10 +39,13 @@ def unsolved(function: Callable[..., Any]) -> Callable[..., Any]:
     return forgetting
 
 
-def seconds_per_step(mdp: ij.MDP, agent: ij.Agent, horizon: int, seeds: int) -> float:
+def seconds_per_step(
+    mdp: ij.MDP, agent: ij.Agent, horizon: int, seeds: int, **options: Any
+) -> float:
     """The median of three whole calls of `simulate`, after a short one that compiles."""
-    ij.simulate(mdp, agent, 10, seeds)
-    times = [seconds(ij.simulate, mdp, agent, horizon, seeds, key) for key in range(3)]
+    simulate = functools.partial(ij.simulate, mdp, agent, **options)
+    simulate(10, seeds)
+    times = [seconds(simulate, horizon, seeds, key) for key in range(3)]
     return statistics.median(times) / (horizon * seeds)
 
 

@@ -6,6 +6,7 @@ relative to the rewards that were seen, so neither their unit nor the range's lo
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,10 +16,10 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from imedrl_jax._xla.indexing import ALL, get
-from imedrl_jax._xla.reductions import larger, smaller
+from imedrl_jax._xla.reductions import greatest, larger, smaller
 from imedrl_jax.agents.base import Stage, StagedAgent, require_bounds
 from imedrl_jax.agents.estimates import Estimates, RewardUnits
-from imedrl_jax.agents.index.model import EmpiricalModel, Skeleton
+from imedrl_jax.agents.index.model import EmpiricalModel
 from imedrl_jax.agents.index.prior import PseudoObservation, UniformPrior
 from imedrl_jax.agents.index.search import NOWHERE, IndexSearch
 from imedrl_jax.agents.knowledge import facts_for
@@ -54,13 +55,17 @@ class Actions(NamedTuple):
     """The actions of the state `s`, as an index sees them."""
 
     s: Array
-    visits: Float[Array, " A"]  # floats, since the logarithm of an integer has only 32 bits
+    visits: Float[Array, " A"]
+    log_visits: Float[Array, " A"]
     potentials: Float[Array, " A"]  # φ, less a constant that keeps its digits; −∞ if unavailable
     bias_span: Float[Array, ""]
     reward_scale: float  # the width of the rewards' range if it is finite, else 1
     time: Float[Array, ""]  # the number of this decision, from 1
     key: Any  # for this decision's random draws
 
+
+Skeleton = Callable[[Actions], Array]
+"""Which of a state's actions to plan with. It is asked each time that one has been played."""
 
 State = TypeVar("State", bound=IndexState)
 
@@ -108,7 +113,7 @@ class IndexAgent(StagedAgent[State]):
         if not isinstance(prior := self.prior, UniformPrior):
             raise InputError(f"The prior must be a UniformPrior, not {prior!r}.")
         if not callable(self.skeleton):
-            raise InputError("The skeleton must be a function from a state's visits to a mask.")
+            raise InputError("The skeleton must be a function from a state's Actions to a mask.")
         differ = is_concrete(prior) and prior.reward_weight != prior.transition_weight
         if self.optimistic and (differ or not inherits(prior, UniformPrior, "successors")):
             raise InputError(
@@ -119,8 +124,11 @@ class IndexAgent(StagedAgent[State]):
     def update(self, state: State, transition: Transition) -> State:
         prior, reward = self._prior(state), smaller(state.units.own(transition.reward), 0)
         reward = prior.reward(transition.state, transition.action) if self.known_rewards else reward
-        model = state.model.add(prior, self.skeleton, replace(transition, reward=reward))
-        return replace(state, model=model, search=state.search.closed(), steps=state.steps + 1)
+        model = state.model.add(prior, replace(transition, reward=reward))
+        state = replace(state, model=model, search=state.search.closed(), steps=state.steps + 1)
+        actions = self.actions(state, transition.state)
+        kept = self.skeleton(actions) | (actions.visits == greatest(actions.visits))
+        return replace(state, model=model.with_skeleton(transition.state, kept))
 
     def estimates(self, state: State) -> Estimates:
         """They include the prior. The gain and the bias are those of the skeleton."""
@@ -138,9 +146,10 @@ class IndexAgent(StagedAgent[State]):
         return state.limit_hits
 
     def actions(self, state: State, s: Array, key: Any = None) -> Actions:
-        plan, visits = state.model.plan, get(state.model.seen.visits, (ALL, s)).astype(float)
-        potentials, span = get(plan.advantages, (ALL, s)), plan.bias_high - plan.bias_low
-        return Actions(s, visits, potentials, span, state.reward_scale, state.steps + 1.0, key)
+        plan, seen, column = state.model.plan, state.model.seen, (ALL, s)
+        counts = get(seen.visits, column).astype(float), get(seen.log_visits, column)
+        potentials, span = get(plan.advantages, column), plan.bias_high - plan.bias_low
+        return Actions(s, *counts, potentials, span, state.reward_scale, state.steps + 1.0, key)
 
     def start(self, task: Task, exhaustive: bool = False) -> dict[str, Any]:
         """The fields of `IndexState`, before any experience."""

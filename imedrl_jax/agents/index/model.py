@@ -3,7 +3,6 @@
 Rewards here are at most 0: the agent measures them from their upper bound.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from imedrl_jax._xla.compilation import unless_batched
 from imedrl_jax._xla.control import unhoisted
-from imedrl_jax._xla.indexing import ALL, get, put
+from imedrl_jax._xla.indexing import ALL, add, get, put
 from imedrl_jax._xla.products import dot, padded, sparse_product
 from imedrl_jax._xla.reductions import greatest, larger, least, smaller
 from imedrl_jax.agents.index.observations import Observations
@@ -25,9 +24,6 @@ from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.numerics.divergence import Dual, evaluate
 from imedrl_jax.planning.extended import Iterate, converge, rounding_of
 from imedrl_jax.planning.incremental import DAMPING, Plan
-
-Skeleton = Callable[[Array], Array]
-"""From the visits of a state's actions [A], a mask of those to plan with."""
 
 _GAIN_DEPTHS = 8
 
@@ -39,6 +35,8 @@ class EmpiricalModel:
 
     seen: Observations
     skeleton: Bool[Array, "*batch A S"]
+    running_means: Float[Array, "*batch A S"]
+    """Of the rewards. They serve only where a reward's prior has a weight of its own."""
     plan: Plan
     shallowest: Float[Array, "*batch"]
     deepest: Float[Array, "*batch"]
@@ -54,6 +52,7 @@ class EmpiricalModel:
             deepest=greatest(depths),
             seen=Observations.none(task, capacity),
             skeleton=available,
+            running_means=rewards,
             plan=Plan.start(zeros, jnp.where(available, rewards, -jnp.inf), available),
         )
 
@@ -65,44 +64,35 @@ class EmpiricalModel:
         """
         return smaller(larger(-_GAIN_DEPTHS * self.plan.gain, self.shallowest), self.deepest)
 
-    def add(
-        self, prior: PseudoObservation, rule: Skeleton, transition: Transition
-    ) -> "EmpiricalModel":
-        """Take in one observation, in O(A). If the rule keeps no action, the most played stay."""
+    def add(self, prior: PseudoObservation, transition: Transition) -> "EmpiricalModel":
+        """Take in one observation. `with_skeleton` must follow."""
         s, a, plan = transition.state, transition.action, self.plan
         pair = a, s
         seen = self.seen.add(transition)
         visits = get(seen.visits, pair).astype(float)
         reward_weight, successor_weight = prior.weights
 
-        def imbalance() -> Array:
-            """What is missing from the update below if the reward has a weight of its own."""
-            values, counts = get(seen.reward_values, (s, a)), get(seen.reward_counts, (s, a))
-            earlier = (values * counts).sum() - transition.reward
-            mean = (earlier + reward_weight * prior.reward(s, a)) / (visits - 1 + reward_weight)
-            rates = 1 / (visits + reward_weight) - 1 / (visits + successor_weight)
-            return (transition.reward - mean) * rates
-
+        pull = (transition.reward - get(self.running_means, pair)) / (visits + reward_weight)
         advantage = get(plan.advantages, pair)
         climb = get(plan.bias, (transition.next_state,)) - get(plan.bias, (s,))
         surprise = (transition.reward - plan.gain) + climb - advantage
-        advantage += surprise / (visits + successor_weight) + lax.cond(
-            reward_weight == successor_weight, lambda: jnp.zeros_like(visits), imbalance
-        )
-        advantages = put(plan.advantages, pair, advantage)
-
-        counts, row = get(seen.visits, (ALL, s)), get(advantages, (ALL, s))
-        kept = rule(counts.astype(float)) & (row > -jnp.inf)
-        skeleton = put(self.skeleton, (ALL, s), jnp.where(kept.any(), kept, counts == counts.max()))
-        residual = greatest(jnp.where(get(skeleton, (ALL, s)), row, -jnp.inf))
+        surprise += pull * (successor_weight - reward_weight)
+        advantage += surprise / (visits + successor_weight)
         depth = -transition.reward
-        return EmpiricalModel(
+        return replace(
+            self,
             shallowest=jnp.where(depth > 0, smaller(depth, self.shallowest), self.shallowest),
             deepest=larger(depth, self.deepest),
             seen=seen,
-            skeleton=skeleton,
-            plan=replace(plan, advantages=advantages).with_residual(s, residual),
+            running_means=add(self.running_means, pair, pull),
+            plan=replace(plan, advantages=put(plan.advantages, pair, advantage)),
         )
+
+    def with_skeleton(self, s: Array, kept: Bool[Array, " A"]) -> "EmpiricalModel":
+        skeleton = put(self.skeleton, (ALL, s), kept)
+        kept, advantages = (get(x, (ALL, s)) for x in (skeleton, self.plan.advantages))
+        residual = greatest(jnp.where(kept, advantages, -jnp.inf))
+        return replace(self, skeleton=skeleton, plan=self.plan.with_residual(s, residual))
 
     def iterate(
         self, prior: PseudoObservation, tolerance: ArrayLike, damping: float = DAMPING
@@ -229,8 +219,8 @@ def _over_all_slots(law: _Law, odds: Array) -> Dual:
 def _over_seen_rewards(law: _Law, odds: Array) -> Dual:
     law = law._replace(next_states=jax.tree.map(padded, law.next_states))
 
-    def add(slot: Array, total: Dual) -> Dual:
+    def with_slot(slot: Array, total: Dual) -> Dual:
         return jax.tree.map(jnp.add, total, _given_reward(law, odds, slot))
 
     zero = jnp.zeros_like(odds)
-    return lax.fori_loop(0, (law.reward_weights > 0).sum(), add, Dual(zero, zero, zero, zero))
+    return lax.fori_loop(0, (law.reward_weights > 0).sum(), with_slot, Dual(zero, zero, zero, zero))

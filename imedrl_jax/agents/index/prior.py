@@ -81,7 +81,7 @@ class PseudoObservation(NamedTuple):
         law = jnp.asarray(self.prior.successors(bias, s, a), float)
         if uniform is None:
             return law
-        return law * uniform / larger(*totals(law * uniform), jnp.finfo(law.dtype).tiny)
+        return law * uniform / larger(totals(law * uniform)[0], jnp.finfo(law.dtype).tiny)
 
     def expectation(self, plan: Plan, move: Float[Array, " S"]) -> Float[Array, "#A #S"]:
         """How far the pseudo next state's mean bias moves when the bias moves by `move`."""
