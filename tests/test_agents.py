@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 import imedrl_jax as ij
 from imedrl_jax.agents import AGENTS
@@ -15,6 +16,7 @@ SPECIALISTS = "imed", "ucycle", "imed-cycles"
 TEXTS = [
     *(name for name in AGENTS if name not in ("imed-rl", "imed-rl-2022", *SPECIALISTS)),
     "ucrl3:variant=noss",
+    "imed-rl:optimistic=true,known_supports=true,epsilon=0.01,threshold=0.01",
     "tsde:prior=0.1,known_rewards=true",
     "burnetas-katehakis:known_rewards=true,known_supports=true",
 ]
@@ -26,6 +28,20 @@ QUICK = ("psrl",)
 )
 def agent(request):
     return next(iter(read_agents([request.param], sparse_mdp()).values()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", sorted({*AGENTS, *TEXTS}))
+def test_every_driver_is_a_plain_loop_and_they_agree_in_float32(text):
+    mdp = ij.make_env("line-search-5") if "cycle" in text else sparse_mdp()
+    mdp = ij.envs.bandit([0.3, 0.5, 0.45]) if text == "imed" else mdp
+    (agent,) = read_agents([text], mdp).values()
+    assert ij.check_agent(agent, mdp).startswith("Sound")
+    serial, lockstep = (
+        ij.simulate(mdp, agent, 2000, 256, key, driver=driver).regret[:, -1]
+        for key, driver in enumerate(["serial", "lockstep"])
+    )
+    assert stats.ks_2samp(serial, lockstep, method="asymp").pvalue > 1e-3
 
 
 def test_drivers_and_pauses_change_no_run(agent, x64):

@@ -13,7 +13,7 @@ from imedrl_jax._xla.logarithm import logarithm
 from imedrl_jax._xla.reductions import greatest
 from imedrl_jax.agents.base import choose_among
 from imedrl_jax.agents.index.base import Actions, IndexAgent, IndexState, Skeleton
-from imedrl_jax.agents.index.search import IndexSearch, tie_tolerance
+from imedrl_jax.agents.index.search import tie_tolerance
 from imedrl_jax.common.pytrees import inherits
 from imedrl_jax.mdp import Task
 from imedrl_jax.numerics.kl_ball import Search
@@ -57,7 +57,7 @@ class BurnetasKatehakis(IndexAgent[UpperIndexState]):
         if search.exhaustive:
             entries = _to_entry(state, s) * self.indexes(state, s)
             entries = jnp.where(_first(state, actions), -jnp.inf, entries)
-            search = IndexSearch.between(s, entries, entries)
+            search = search.opened(s, entries, entries)
         visits = jnp.where(search.lower == -jnp.inf, 0, actions.visits)
         visits = jnp.where(search.contenders, visits, jnp.inf)
         return state, choose_among(visits == visits.min(), key)
@@ -82,7 +82,7 @@ class BurnetasKatehakis(IndexAgent[UpperIndexState]):
         )
         return replace(
             state,
-            search=IndexSearch.between(s, lower, upper, exhaustive),
+            search=state.search.opened(s, lower, upper),
             duals=Search.start(get(state.log_odds, (ALL, s)), jnp.zeros_like(available)),
         )
 

@@ -15,7 +15,7 @@ from imedrl_jax.agents.base import as_action, deliberate, recalled
 from imedrl_jax.agents.index.kinf import KinfAgent
 from imedrl_jax.agents.index.search import tie_tolerance
 from imedrl_jax.common.errors import InputError
-from imedrl_jax.common.pytrees import Held
+from imedrl_jax.common.pytrees import Held, inherits
 from imedrl_jax.drivers import DRIVERS
 from imedrl_jax.drivers.run import Setup
 from imedrl_jax.envs import random_mdp
@@ -29,6 +29,7 @@ from imedrl_jax.planning import solve
 _FAULTS = {
     "mask": "act chose an action that is not available. It must keep to task.available",
     "nan": "the state holds a NaN",
+    "bad index": "an index is NaN. K is ∞ for an action that cannot reach the threshold",
     "recall": "recall was certain of an action that the stages and choose did not give",
     "index": "the search missed the least index, so index does not rise with K alone. Remove "
     "rises_with_kinf",
@@ -146,10 +147,12 @@ def _false_claims(setup: Setup, state: Any, s: Array, key: Array) -> dict[str, A
     if setup.has_shortcut:
         action, certain = recalled(agent, state, s, key)
         faults["recall"] = certain & (action != deliberate(agent, state, s, key)[1])
-    if isinstance(agent, KinfAgent) and not state.search.exhaustive:
+    search = "stages", "enclose", "narrow", "indexes", "least_indexes"
+    if isinstance(agent, KinfAgent) and inherits(agent, KinfAgent, *search):
         for stage in agent.stages:
             state = stage.finish(state, s, key)
         indexes = agent.indexes(state, s, key)
         missed = indexes > indexes.min() + 2 * tie_tolerance(indexes.dtype)
+        faults["bad index"] = jnp.isnan(indexes).any()
         faults["index"] = (missed & agent.least_indexes(state, s, key)).any()
     return faults

@@ -60,7 +60,7 @@ class Result:
         tables |= {} if self.snapshots is None else {"snapshots": self.snapshots}
         return {name: table[rows] for name, table in tables.items()}
 
-    def final_state(self, runs: Any = slice(None), agent: Any = None) -> Any:
+    def final_state(self, runs: Any = None, agent: Any = None) -> Any:
         """The agent's state at the horizon, in the precision of the runs.
 
         Args:
@@ -68,10 +68,10 @@ class Result:
             agent: Your own agent, if the result was read from a file.
         """
         if self.state is not None:
-            return self.state
+            return self.state if runs is None else jax.tree.map(lambda x: x[runs, ...], self.state)
         if self.recipe is None or self.snapshots is None:
             raise InputError("This result holds no states. With run, pass keep_state=True.")
-        saved = np.array(self.snapshots[runs], object)
+        saved = np.array(self.snapshots if runs is None else self.snapshots[runs], object)
         carries = snapshots.zeros(shapes_of_a_run(self.recipe.with_agent(agent)), saved.size)
         if not snapshots.usable(carries, saved.ravel()).all():
             raise InputError(
@@ -90,7 +90,7 @@ class Result:
         return {"times": self.times} | storage.arrays_of(self.tables(), self.recipe)
 
     def __repr__(self) -> str:
-        if not (is_concrete(self) and np.size(self.regret) > 0 < np.ndim(self.regret)):
+        if not (is_concrete(self) and getattr(self.regret, "shape", ()) and self.regret.size):
             return f"Result(regret={self.regret!r})"
         final, status = np.asarray(self.regret, float)[..., -1], np.ravel(self.status)
         error = f" ± {final.std() / np.sqrt(final.size - 1):,.3g}" if final.size > 1 else ""

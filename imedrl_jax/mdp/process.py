@@ -101,7 +101,7 @@ class MDP(Task):
         return Task(available=self.available, reward_range=self.reward_range)
 
     def __repr__(self) -> str:
-        *stack, S, A = np.shape(self.available) or ("?", "?")
+        *stack, S, A = getattr(self.available, "shape", ()) or ("?", "?")
         sizes = [*[f"a stack of {stack}"] * bool(stack), f"{S} states", f"{A} actions"]
         law, (low, high) = type(self.rewards).__name__, self.reward_range
         return f"MDP({', '.join(sizes)}, {law} rewards in [{low:g}, {high:g}])"

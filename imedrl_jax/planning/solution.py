@@ -45,7 +45,7 @@ class Solution:
         return self.bias.max(-1)
 
     def __repr__(self) -> str:
-        if not is_concrete(self) or np.ndim(self.policy) != 1:
+        if not is_concrete(self) or getattr(self.policy, "ndim", 0) != 1:
             return f"Solution(gain={self.gain!r})"
         policy = np.array2string(np.asarray(self.policy), threshold=24, max_line_width=200)
         parts = f"gain {self.gain:.6g}, bias span {self.bias_span:.4g}, policy {policy}"

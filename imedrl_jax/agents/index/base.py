@@ -88,7 +88,7 @@ class IndexAgent(StagedAgent[State]):
 
     @abstractmethod
     def enclose(self, state: State, s: Array, key: Array) -> State:
-        """Start `state.search` at `s`, as exhaustive as the last one was."""
+        """Open `state.search` at `s`."""
 
     @abstractmethod
     def narrow(self, state: State, s: Array, key: Array) -> State:
@@ -96,6 +96,9 @@ class IndexAgent(StagedAgent[State]):
 
     @property
     def stages(self) -> tuple[Stage, ...]:
+        return self._stages()
+
+    def _stages(self) -> tuple[Stage, ...]:
         return (
             Stage(self._needs_iteration, self._iterate),
             Stage(lambda state, s: state.needs_plan, self._replan),
@@ -161,10 +164,9 @@ class IndexAgent(StagedAgent[State]):
         if self.known_rewards:
             told["rewards"] = units.own(facts["mean_rewards"].T)
         prior = PseudoObservation(self.prior, task.reward_scale, self.optimistic, **told)
-        zeros = jnp.zeros(task.num_actions)
         return {
             "model": EmpiricalModel.start(task, prior, self.reward_capacity),
-            "search": IndexSearch.between(jnp.int32(NOWHERE), zeros, zeros, exhaustive),
+            "search": IndexSearch.none(task.num_actions, exhaustive),
             "told": told,
             "steps": jnp.int32(0),
             "needs_plan": jnp.bool(False),
@@ -178,7 +180,7 @@ class IndexAgent(StagedAgent[State]):
         if not state.search.exhaustive:
             state = replace(state, search=replace(state.search.closed(), exhaustive=True))
         state = self._settled(state)
-        for stage in self.stages[2:]:
+        for stage in self._stages()[2:]:
             state = stage.finish(state, s, key)
         return state
 
@@ -188,7 +190,7 @@ class IndexAgent(StagedAgent[State]):
     def _settled(self, state: State) -> State:
         nowhere = jnp.int32(NOWHERE)
         state = Stage(lambda x, _: self._may_iterate(x), self._iterate).finish(state, nowhere, None)
-        return self.stages[1].finish(state, nowhere, None)
+        return self._stages()[1].finish(state, nowhere, None)
 
     def _tolerance(self, state: State) -> Array:
         """scale·min(1e-3, 0.1/√t), with t rounded down to a power of two."""

@@ -4,11 +4,11 @@ All of it rests on one premise: an action's index never falls as its K rises, an
 the K of another. Then bounds on K are bounds on the index. Without it, every K is computed.
 """
 
+import inspect
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -19,7 +19,7 @@ from imedrl_jax.agents.base import Method
 from imedrl_jax.agents.index.base import Actions, IndexAgent, IndexState
 from imedrl_jax.agents.index.certificates import Certificates
 from imedrl_jax.agents.index.model import EmpiricalModel
-from imedrl_jax.agents.index.search import IndexSearch, tie_tolerance
+from imedrl_jax.agents.index.search import tie_tolerance
 from imedrl_jax.agents.parameters import choice
 from imedrl_jax.common.pytrees import inherits
 from imedrl_jax.mdp import Task, Transition
@@ -56,19 +56,23 @@ class KinfAgent(IndexAgent[KinfState]):
         """The index of each action that has been played."""
 
     def indexes(self, state: KinfState, s: ArrayLike, key: Any = None) -> Float[Array, " A"]:
-        """The indexes of the actions of `s`: −∞ if never played, ∞ if unavailable."""
-        s, key = jnp.asarray(s, jnp.int32), jax.random.key(0) if key is None else key
+        """The indexes of the actions of `s`: −∞ if never played, ∞ if unavailable.
+
+        Only a random index needs the key.
+        """
+        s = jnp.asarray(s, jnp.int32)
         state = self.search_all(state, s)
         actions = self.actions(state, s, key)
         return self._index(actions, state.search.lower / jnp.maximum(actions.visits, 1))
 
     def least_indexes(self, state: KinfState, s: Array, key: Array) -> Bool[Array, " A"]:
         """Once no stage is needed, the actions of least index."""
+        available = self.actions(state, s).potentials > -jnp.inf  # all indexes may be ∞
         if not state.search.exhaustive:
-            return state.search.contenders
-        own = inherits(self, KinfAgent, "indexes")
-        indexes = self.indexes(state, s, key) if own else self.indexes(state, s)
-        return indexes <= least(indexes) + tie_tolerance(indexes.dtype)
+            return available & state.search.contenders
+        takes_key = "key" in inspect.signature(self.indexes).parameters
+        indexes = self.indexes(state, s, key) if takes_key else self.indexes(state, s)
+        return available & (indexes <= least(indexes) + tie_tolerance(indexes.dtype))
 
     def certain_action(self, state: KinfState, s: Array, key: Array) -> tuple[Array, Array]:
         """The last action played in `s`, and whether certificates show that its index is least."""
@@ -111,7 +115,7 @@ class KinfAgent(IndexAgent[KinfState]):
         upper = jnp.where(gaps > 0, gaps / headroom, 0)
         lower = jnp.where(headroom > 0, smaller(certified, upper), upper)
         lower, upper = (self._entries(state, actions, kinf) for kinf in (lower, upper))
-        return replace(state, search=IndexSearch.between(s, lower, upper, state.search.exhaustive))
+        return replace(state, search=state.search.opened(s, lower, upper))
 
     def narrow(self, state: KinfState, s: Array, key: Any) -> KinfState:
         """It takes one Newton step on the action's dual."""

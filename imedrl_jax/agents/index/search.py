@@ -19,7 +19,7 @@ def tie_tolerance(dtype: jnp.dtype) -> float:
 
 
 @register_dataclass
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class IndexSearch:
     """Intervals for the indexes of one state's actions, and which of them to narrow next."""
 
@@ -34,13 +34,13 @@ class IndexSearch:
     """Whether to find every index, and not only which is least."""
 
     @classmethod
-    def between(
-        cls, s: Array, lower: Array, upper: Array, exhaustive: bool = False
-    ) -> "IndexSearch":
-        zero = jnp.int32(0)
-        return cls(
-            state=s, lower=lower, upper=upper, doubtful=zero, rounds=zero, exhaustive=exhaustive
-        )._reviewed()
+    def none(cls, num_actions: int, exhaustive: bool) -> "IndexSearch":
+        zeros, zero = jnp.zeros(num_actions), jnp.int32(0)
+        return cls(jnp.int32(NOWHERE), zeros, zeros, zero, zero, exhaustive)
+
+    def opened(self, s: Array, lower: Array, upper: Array) -> "IndexSearch":
+        """At `s`, with these bounds on its actions' indexes."""
+        return replace(self, state=s, lower=lower, upper=upper, rounds=jnp.int32(0))._reviewed()
 
     @property
     def contenders(self) -> Bool[Array, " A"]:
