@@ -163,3 +163,16 @@ def test_only_ergodic_mdps_have_the_bound():
     assert bounds.valid.tolist() == [False, True]
     np.testing.assert_allclose(bounds.constant, [np.nan, 45.2134], rtol=1e-4)
     assert not bounds.rates[0].any()
+
+
+@pytest.mark.slow
+def test_harden_raises_the_constant_and_keeps_the_gaps():
+    easy = ij.envs.random_mdp(4, 3, seed=1)
+    hard = ij.harden(easy, least_gap=0.05)
+    np.testing.assert_array_equal(hard.transitions, easy.transitions)
+    assert ij.lower_bound(hard).constant > 3 * ij.lower_bound(easy).constant
+    assert 0.05 <= ij.analyze(hard).least_gap < 0.06
+    with pytest.raises(ij.InputError, match="lower least_gap"):
+        ij.harden(easy, least_gap=5, steps=3)
+    with pytest.raises(ij.InputError, match="Bernoulli"):
+        ij.harden(ij.make_env("river-swim-6", epsilon=0.1))

@@ -55,6 +55,15 @@ def test_files_of_format_2_open_and_go_on():
     np.testing.assert_allclose(longer.regret[:, :2], stored.regret[0, 1], rtol=1e-5)
 
 
+def test_a_file_of_format_4_opens_and_goes_on():
+    stored = ij.load_result(DATA / "result-format-4.npz")
+    log = {"state": [0, 0], "action": [1, 0], "reward": [0.05, 0], "next_state": [0, 1]}
+    mdp, agent = ij.make_env("river-swim-6"), ij.agents.UCRL2()
+    whole = ij.simulate(mdp, agent, 200, 2, checkpoints=[10, 100], logged=log)
+    chex.assert_trees_all_close(ij.resume(stored, 200, checkpoints=[]), whole)
+    assert stored.final_state().seen.time.tolist() == [103, 103]
+
+
 def test_damaged_foreign_and_newer_files_are_refused_and_left_alone(result):
     result.save("whole.npz")
     data = bytearray(Path("whole.npz").read_bytes())

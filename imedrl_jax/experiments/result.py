@@ -90,9 +90,9 @@ class Result:
         return {"times": self.times} | storage.arrays_of(self.tables(), self.recipe)
 
     def __repr__(self) -> str:
-        if not (is_concrete(self) and getattr(self.regret, "shape", ()) and self.regret.size):
+        if not is_concrete(self) or not hasattr(self.regret, "shape") or 0 in self.regret.shape:
             return f"Result(regret={self.regret!r})"
-        final, status = np.asarray(self.regret, float)[..., -1], np.ravel(self.status)
+        final, status = np.atleast_1d(self.regret).astype(float)[..., -1], np.ravel(self.status)
         error = f" ± {final.std() / np.sqrt(final.size - 1):,.3g}" if final.size > 1 else ""
         parts = [
             f"{final.size:,} run{'s' * (final.size > 1)} to T = {np.max(self.times):,}",
