@@ -12,6 +12,7 @@ from jax import lax
 import imedrl_jax as ij
 from imedrl_jax._xla.indexing import ALL, add, get, masked, put
 from imedrl_jax._xla.programs import _is_inline, _within, for_cpu
+from imedrl_jax._xla.reductions import greatest
 from imedrl_jax.cli.agent_text import read_agents
 from tests.common import keys, setup_of
 
@@ -32,6 +33,17 @@ OPERATIONS = {
     "top_k": lambda x: lax.top_k(x.ravel(), 2)[0][0],
     "solve": lambda x: jnp.linalg.solve(x + 99 * jnp.eye(len(x)), x[0])[0],
     "sum": lambda x: x.sum(),
+    "sum by reduce": lambda x: lax.reduce(x, jnp.zeros((), x.dtype), lax.add, (0, 1)),
+    "greatest": lambda x: greatest(x.ravel()),
+    "count": lambda x: (x > 0.5).sum() + (x > 2).any(),
+    "product": lambda x: (1 + x / 1e4).prod(),
+    "variances of columns": lambda x: x.var(0)[0],
+    "vector by vector": lambda x: x.ravel() @ x.ravel(),
+    "outer product": lambda x: jnp.einsum("i,j->ij", x[0], x[1])[1, 2],
+    "table by vector": lambda x: (jnp.stack([x, x], 1) @ x[0])[1, 1],
+    "product of integers": lambda x: ((x > 0.5).astype(int) @ jnp.arange(len(x)))[0],
+    "long cumsum": lambda x: x.ravel().cumsum()[-1] + lax.cummax(x.ravel())[-1],
+    "choice": lambda x: jax.random.choice(jax.random.key(0), x.size, p=x.ravel()),
     "sums of rows": lambda x: x.sum(1)[0],
     "softmax": lambda x: jax.nn.softmax(x)[0, 0],
     "cumsum": lambda x: x.cumsum(0)[-1, 0],
@@ -40,7 +52,7 @@ OPERATIONS = {
     "batched product": lambda x: jnp.einsum("ij,ij->i", x, x)[0],
     "argmax": lambda x: x.argmax(1)[0],
     "bincount": lambda x: jnp.bincount(x.argmax(1), length=3)[0],
-    "gamma": lambda x: jax.random.gamma(jax.random.key(0), 1 + x[0] ** 2)[0],
+    "gamma": lambda x: jax.random.gamma(jax.random.key(0), 1 + x[0, 0] ** 2),
     "own vmap of kinf": lambda x: jax.vmap(ij.kinf, (0, None, None, None))(x, 1 + 0 * x[0], 1, 9)[
         0
     ],
@@ -68,7 +80,7 @@ def test_any_operation_can_be_in_the_loop(name, double):
     def loop(table):
         return lax.fori_loop(0, 3, lambda i, x: x.at[i, 0].add(OPERATIONS[name](x) / 99), table)
 
-    for size in 3, 7, 8, 22, 63, 64, 130:
+    for size in 3, 7, 8, 45, 63, 64, 130:
         table = jax.random.uniform(keys(1)[0], (size, size))
         found = jax.jit(lambda x: for_cpu(loop, x))(table)
         np.testing.assert_allclose(found, jax.jit(loop)(table), rtol=1e-4)

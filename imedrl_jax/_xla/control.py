@@ -1,4 +1,4 @@
-"""Conditions and loops over a large state."""
+"""Keeping work where it was written."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,6 +31,8 @@ def unhoisted(tables: T, changing: Any) -> T:
     return lax.optimization_barrier((tables, changing))[0]
 
 
-def computed_once(number: Array) -> Array:
-    """`number`. XLA repeats a long expression in each of its uses, but never a reduction."""
-    return lax.reduce(jnp.full(2, number), jnp.zeros_like(number), lax.bitwise_or, (0,))
+def computed_once(array: Array) -> Array:
+    """`array`. XLA repeats an expression for each entry that uses it, but never a reduction."""
+    bits = lax.bitcast_convert_type(array, f"int{8 * array.dtype.itemsize}")
+    bits = lax.reduce(lax.broadcast(bits, (2,)), jnp.zeros((), bits.dtype), lax.bitwise_or, (0,))
+    return lax.bitcast_convert_type(bits, array.dtype)

@@ -97,7 +97,8 @@ def _as_one_function(operation: JaxprEqn) -> Callable[..., Any] | None:
 
 def _is_inline(operation: Any) -> bool:
     name, operands = operation.primitive.name, [x.aval for x in operation.invars]
-    if name in ("reduce_sum", "reduce_max", "reduce_min"):
+    is_plain = name == "reduce" and len(operation.params["jaxpr"].eqns) == 1
+    if is_plain or name in ("reduce_sum", "reduce_max", "reduce_min"):
         is_float = jnp.issubdtype(operands[0].dtype, jnp.floating)
         return not is_float or operands[0].size < _LIBRARY_REDUCTION
     if name == "dot_general":

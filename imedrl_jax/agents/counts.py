@@ -10,7 +10,7 @@ from imedrl_jax._xla.indexing import add, get, put
 from imedrl_jax._xla.reductions import compensated_add, larger, smaller
 from imedrl_jax.agents.estimates import RewardUnits
 from imedrl_jax.mdp import Task, Transition
-from imedrl_jax.planning.extended import by_pair, by_state
+from imedrl_jax.planning.extended import as_row, by_state
 
 
 @register_dataclass
@@ -63,7 +63,7 @@ class Counts:
     @property
     def transitions(self) -> Float[Array, "S A S"]:
         """The empirical laws; all 0 for an unvisited pair."""
-        return by_state(self.arrivals * by_pair(1 / self.samples)[None], len(self.visits))
+        return by_state(self.arrivals * as_row(1 / self.samples), len(self.visits))
 
     @property
     def total_rewards(self) -> Float[Array, "S A"]:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from imedrl_jax._xla.indexing import get
-from imedrl_jax.agents.base import StagedAgent, survives
+from imedrl_jax.agents.base import StagedAgent
 from imedrl_jax.agents.knowledge import facts_for
 from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.numerics.sampling import draw, quick_bits, to_thresholds
@@ -16,10 +16,6 @@ class _Stationary(StagedAgent[Array]):
     def update(self, state: Array, transition: Transition) -> Array:
         return state
 
-    @survives("init", "update")
-    def recall(self, state: Array, s: Array, key: Array) -> tuple[Array, Array]:
-        return self.choose(state, s, key)[1], jnp.bool(True)
-
 
 class Random(_Stationary):
     """Play an available action uniformly at random."""
@@ -29,6 +25,9 @@ class Random(_Stationary):
 
     def choose(self, state: Array, s: Array, key: Array) -> tuple[Array, Array]:
         return state, draw(state, (s,), quick_bits(key))
+
+    def recall(self, state: Array, s: Array, key: Array) -> tuple[Array, Array]:
+        return self.choose(state, s, key)[1], jnp.bool(True)
 
 
 class Oracle(_Stationary):

@@ -11,6 +11,7 @@ from imedrl_jax.agents.episodic.base import EpisodicAgent, EpisodicState
 from imedrl_jax.agents.episodic.confidence import Box, KLBall, L1Ball
 from imedrl_jax.agents.episodic.model import Model
 from imedrl_jax.agents.parameters import number
+from imedrl_jax.planning.extended import as_row, by_pair, by_state
 
 
 class Optimistic(EpisodicAgent):
@@ -47,16 +48,16 @@ class UCRL2B(_Scalable):
 
     def model(self, state: EpisodicState, key: Array) -> Model:
         seen = state.seen
-        N, p = seen.samples, seen.transitions
+        N, p = seen.samples, by_pair(seen.transitions)  # the order that vectorises
         level = jnp.log(6 * N.size * N / self.delta) / N
 
         def bernstein(variance: Array, level: Array) -> Array:
             return 2 * jnp.sqrt(variance * level) + 6 * level
 
         bonus = bernstein(seen.reward_variances, level) * self.reward_radius
-        radius = self.transition_radius * bernstein(larger(p * (1 - p), 0), level[..., None])
-        radius = jnp.where(seen.visits[..., None] > 0, radius, 1)
-        box = Box(larger(p - radius, 0), smaller(p + radius, 1))
+        radius = self.transition_radius * bernstein(larger(p * (1 - p), 0), as_row(level))
+        radius = jnp.where(as_row(seen.visits) > 0, radius, 1)
+        box = Box(by_state(larger(p - radius, 0), len(p)), by_state(smaller(p + radius, 1), len(p)))
         return Model(seen.optimistic_rewards(bonus), box, 1 / seen.time.astype(float))
 
 

@@ -17,7 +17,7 @@ from imedrl_jax.agents.episodic.confidence import Backup, Box, ConfidenceSet, La
 from imedrl_jax.agents.episodic.model import Model
 from imedrl_jax.agents.parameters import choice
 from imedrl_jax.agents.ucrl2 import Optimistic
-from imedrl_jax.planning.extended import PLAIN_ITERATIONS, Iterate, by_pair, by_state
+from imedrl_jax.planning.extended import PLAIN_ITERATIONS, Iterate, as_row, by_pair, by_state
 
 _PEELING = 1.12  # η
 _NO_BOUND = 3  # an ℓ at which the Bernstein radius is at least 1
@@ -73,15 +73,16 @@ class UCRL3(Optimistic):
         unseen = jnp.where(seen.visits > 0, _ends(jnp.zeros_like(n), *levels, None)[1], 1)
 
         def flat(table: Array) -> Array:
-            return jnp.broadcast_to(by_pair(table), seen.arrivals.shape).ravel()
+            rows = by_pair(table) if table.ndim > 2 else as_row(table)
+            return jnp.broadcast_to(rows, seen.arrivals.shape).ravel()
 
         inputs = flat(seen.transitions), *map(flat, levels)
         defaults = flat(jnp.zeros_like(n)), flat(unseen)
         bounds = only_where(flat(seen.successors) > 0, _ends, inputs, None, defaults)
         lower, upper = (x.reshape(S, -1) for x in bounds)
         if self._lazy and self.floor:
-            sole = seen.arrivals == by_pair(jnp.maximum(seen.visits, 1))[None]
-            lower = jnp.where(sole, larger(lower, by_pair(jnp.exp2(-1 / n))[None]), lower)
+            sole = seen.arrivals == as_row(jnp.maximum(seen.visits, 1))
+            lower = jnp.where(sole, larger(lower, as_row(jnp.exp2(-1 / n))), lower)
         return Intervals(rewards, by_state(lower, S), by_state(larger(upper, lower), S))
 
     def first_bias(self, state: EpisodicState) -> Array:

@@ -19,9 +19,14 @@ start_one = jax.jit(Setup.start)
 
 
 class Program:
-    """Runs are split evenly over `devices`. With `per_run`, each has a setup of its own."""
+    """Runs are split evenly over `devices`. With `per_run`, each has a setup of its own.
 
-    def __init__(self, driver: Callable[..., Any], devices: tuple[Any, ...], per_run: bool) -> None:
+    Agents that are not `tuned` to XLA get the help of an analysis that slows compilation.
+    """
+
+    def __init__(
+        self, driver: Callable[..., Any], devices: tuple[Any, ...], per_run: bool, tuned: bool
+    ) -> None:
         mesh, axis = Mesh(np.array(devices), (_RUNS,)), 0 if per_run else None
         split, shared = jax.P(_RUNS), jax.P()
         own = split if per_run else shared
@@ -41,7 +46,7 @@ class Program:
 
         self.start = compiled(start, own, shared, split, compiler_options=BRIEFLY)
         self.advance = compiled(
-            advance, own, split, split, donate_argnums=1, compiler_options=IN_PLACE
+            advance, own, split, split, donate_argnums=1, compiler_options={} if tuned else IN_PLACE
         )
         self.read = compiled(jax.vmap(read, (axis, 0)), own, split, compiler_options=BRIEFLY)
         self.overheads: dict[Any, float] = {}

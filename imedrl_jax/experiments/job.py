@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from imedrl_jax.agents import AGENTS
 from imedrl_jax.common.errors import InputError, look_up
 from imedrl_jax.drivers import DRIVERS
 from imedrl_jax.drivers.program import program_for, start_one
@@ -61,7 +62,8 @@ class Job:
             return
         together = advance is DRIVERS["lockstep"]
         self._per_run = together and recipe.runs > recipe.seeds and cells.are_alike
-        self._program = program_for(advance, self._devices, self._per_run)
+        tuned = type(recipe.agent) in AGENTS.values()
+        self._program = program_for(advance, self._devices, self._per_run, tuned)
         self._placed = functools.lru_cache(2)(lambda x: self._program.place_setup(cells.setup(x)))
         with jax.enable_x64(recipe.x64):
             shapes = start_one.eval_shape(first := cells.setup(0), recipe.key)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
-from imedrl_jax._xla.control import once_if, unhoisted
+from imedrl_jax._xla.control import computed_once, once_if, unhoisted
 from imedrl_jax._xla.indexing import get
 from imedrl_jax._xla.reductions import extremes, greatest_row, larger, position_of_least
 from imedrl_jax._xla.wide import in_64_bits
@@ -35,6 +35,11 @@ HORIZON_PER_STATE = 1000
 def by_pair(table: Array) -> Array:
     """A table [S, A] or [S, A, S] as [P] or [S, P]. XLA cancels this against `by_state`."""
     return table.T.reshape(*table.shape[2:], -1)
+
+
+def as_row(table: Array) -> Array:
+    """A table [S, A] as [1, P], to go with each next state."""
+    return computed_once(by_pair(table))[None]
 
 
 def by_state(table: Array, num_states: int) -> Array:

@@ -12,7 +12,7 @@ from imedrl_jax._xla.products import dot
 from imedrl_jax._xla.rows import column_sums, descending, pour
 from imedrl_jax.common.pytrees import inherits
 from imedrl_jax.numerics import kl_ball
-from imedrl_jax.planning.extended import Iterate, by_pair, by_state
+from imedrl_jax.planning.extended import Iterate, as_row, by_pair, by_state
 
 Laws = Float[Array, "S A S"]
 Backup = Callable[[Iterate, Array], Iterate]
@@ -68,9 +68,9 @@ class L1Ball(Box):
 
     def __init__(self, centre: Laws, radius: Float[Array, "S A"]) -> None:
         laws = by_pair(centre)
-        movable = jnp.where(column_sums(laws) > 0, by_pair(radius) / 2, 1)
+        movable = jnp.where(column_sums(laws)[None] > 0, as_row(radius) / 2, 1)
         # The best law adds mass to the best state alone.
-        tables = jnp.zeros_like(laws), laws, laws + movable[None]
+        tables = jnp.zeros_like(laws), laws, laws + movable
         super().__init__(*(by_state(x, len(laws)) for x in tables))
 
 

@@ -11,7 +11,14 @@ from imedrl_jax._xla.reductions import larger
 from imedrl_jax.agents.episodic.confidence import ConfidenceSet, Exactly
 from imedrl_jax.agents.estimates import Estimates
 from imedrl_jax.numerics.dirichlet import log_gammas, to_dirichlet
-from imedrl_jax.planning.extended import HORIZON_PER_STATE, Iterate, by_pair, by_state, converge
+from imedrl_jax.planning.extended import (
+    HORIZON_PER_STATE,
+    Iterate,
+    as_row,
+    by_pair,
+    by_state,
+    converge,
+)
 from imedrl_jax.planning.incremental import DAMPING
 
 
@@ -50,7 +57,7 @@ class Model(NamedTuple):
 
 def sample_posterior(key: Array, wins: Array, losses: Array, weights: Array) -> tuple[Array, Array]:
     """Mean rewards from Beta(wins, losses) [S, A], and laws from Dirichlet(weights) [S, A, S]."""
-    shapes = [by_pair(wins)[None], by_pair(losses)[None], by_pair(weights)]
+    shapes = [as_row(wins), as_row(losses), by_pair(weights)]
     logs, S = log_gammas(key, jnp.concatenate(shapes, dtype=float)), len(wins)
     return by_state(jax.nn.sigmoid(logs[0] - logs[1]), S), by_state(to_dirichlet(logs[2:]), S)
 

@@ -15,7 +15,6 @@ from imedrl_jax._xla.reductions import (
     maxima_of_rows,
     mean,
     position_of_least,
-    totals,
 )
 from imedrl_jax.agents.parameters import number
 from imedrl_jax.common.pytrees import Module, inherits
@@ -78,10 +77,12 @@ class PseudoObservation(NamedTuple):
         if self.optimistic:
             bias = bias if uniform is None else jnp.where(uniform > 0, bias, -jnp.inf)
             return (jnp.arange(len(bias)) == position_of_least(-bias)).astype(float)
+        if uniform is not None and inherits(self.prior, UniformPrior, "successors"):
+            return uniform
         law = jnp.asarray(self.prior.successors(bias, s, a), float)
         if uniform is None:
             return law
-        return law * uniform / larger(totals(law * uniform)[0], jnp.finfo(law.dtype).tiny)
+        return law * uniform / larger((law * uniform).sum(), jnp.finfo(law.dtype).tiny)
 
     def expectation(self, plan: Plan, move: Float[Array, " S"]) -> Float[Array, "#A #S"]:
         """How far the pseudo next state's mean bias moves when the bias moves by `move`."""
