@@ -43,7 +43,7 @@ def test_estimates_approach_the_mdp_in_its_own_units(name):
     mdp = shifted(ij.make_env("line-search-5") if name == "ucycle" else sparse_mdp())
     agent, log = ij.make_agent(name), logged_steps(mdp, 200_000)
     result = ij.simulate(mdp, agent, 10, 1, logged=log)
-    found, truth = jax.jit(agent.estimates)(result.final_state(0)), ij.solve(mdp)
+    found, truth = agent.estimates(result.final_state(0)), ij.solve(mdp)
     visits, played = result.counts[0].copy(), np.asarray(mdp.available)
     np.add.at(visits, (log["state"], log["action"]), 1)
     np.testing.assert_array_equal(found.visits, visits)
@@ -60,6 +60,15 @@ def test_q_learning_estimates_a_gain_and_no_model():
     assert (found.gain, found.transitions) == (pytest.approx(16, abs=0.01), None)
     with pytest.raises(ij.InputError, match="keeps no estimates"):
         ij.agents.Random().estimates(None)
+
+
+@pytest.mark.parametrize("name", ["q-learning", pytest.param("imed-rl", marks=pytest.mark.slow)])
+def test_estimates_of_all_runs_keep_their_precision(name):
+    with jax.enable_x64(True):
+        result = ij.simulate(sparse_mdp(), agent := ij.make_agent(name), 300, 3)
+    found, last = (jax.device_get(agent.estimates(result.final_state(x))) for x in (None, 2))
+    assert (found.gain.dtype, found.bias.shape) == (np.float64, (3, 5))
+    chex.assert_trees_all_close(jax.tree.map(lambda x: x[2], found), last, rtol=1e-9)
 
 
 def test_estimates_can_be_recorded():

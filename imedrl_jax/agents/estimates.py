@@ -1,12 +1,16 @@
 """What agents have learnt, and the way back from their units of reward to the user's."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 from jax.tree_util import register_dataclass, register_static
 from jaxtyping import Array, Float, Int
 
+from imedrl_jax.common.pytrees import Held
 from imedrl_jax.mdp import Task
 
 
@@ -21,6 +25,24 @@ class Estimates:
     gain: Float[Array, "*batch"]
     bias: Float[Array, "*batch S"]
     """Its least entry is 0."""
+
+
+def for_each_run(method: Callable[[Any, Any], Estimates]) -> Callable[[Any, Any], Estimates]:
+    """Compile `estimates`, and map it over stacked states. One run's state must hold a scalar."""
+
+    @jax.jit
+    def compiled(agent: Held[Any], state: Any) -> Estimates:
+        function = functools.partial(method, agent.value)
+        for _ in range(min(x.ndim for x in jax.tree.leaves(state))):
+            function = jax.vmap(function)
+        return function(state)
+
+    @functools.wraps(method)
+    def estimates(self: Any, state: Any) -> Estimates:
+        with jax.enable_x64(any(x.dtype == "float64" for x in jax.tree.leaves(state))):
+            return compiled(Held.of(self), state)
+
+    return estimates
 
 
 @register_static

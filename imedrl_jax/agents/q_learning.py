@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from imedrl_jax._xla.indexing import ALL, add, get, put
 from imedrl_jax._xla.reductions import compensated_add, greatest, position_of_least
 from imedrl_jax.agents.base import StagedAgent, choose_among, require_bounds
-from imedrl_jax.agents.estimates import Estimates, RewardUnits
+from imedrl_jax.agents.estimates import Estimates, RewardUnits, for_each_run
 from imedrl_jax.agents.parameters import number
 from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.numerics.sampling import quick_uniform
@@ -22,6 +22,7 @@ class QLearningState:
     sums: Float[Array, "*batch S A 2"]
     """`values`, and what rounding has left out of them. XLA would copy two tables at each step."""
     visits: Int[Array, "*batch S A"]
+    steps: Int[Array, "*batch"]
     units: RewardUnits
 
     @property
@@ -51,6 +52,7 @@ class QLearning(StagedAgent[QLearningState]):
         return QLearningState(
             sums=jnp.stack([jnp.where(task.available, zeros, -jnp.inf), zeros], -1),
             visits=zeros.astype(jnp.int32),
+            steps=jnp.int32(0),
             units=RewardUnits.below_bound(task),
         )
 
@@ -71,13 +73,15 @@ class QLearning(StagedAgent[QLearningState]):
         reward = state.units.own(transition.reward)
         onward = greatest(get(state.sums, (transition.next_state, ALL, 0)))
         value, remainder = get(state.sums, pair)
-        sums = compensated_add(value, remainder, rate * (reward + self.discount * onward - value))
-        return replace(state, sums=put(state.sums, pair, jnp.stack(sums)), visits=visits)
+        change = rate * (reward + self.discount * onward - value)
+        sums = put(state.sums, pair, jnp.stack(compensated_add(value, remainder, change)))
+        return replace(state, sums=sums, visits=visits, steps=state.steps + 1)
 
+    @for_each_run
     def estimates(self, state: QLearningState) -> Estimates:
         """It has no model. The gain is (1 − γ)·V averaged over the visits, and the bias is V."""
         values, stays = state.values.max(1), state.visits.sum(1)
-        gain = (1 - self.discount) * (values * stays).sum() / jnp.maximum(stays.sum(), 1)
+        gain = (1 - self.discount) * (values * stays).sum() / jnp.maximum(state.steps, 1)
         own = Estimates(
             visits=state.visits, mean_rewards=None, transitions=None, gain=gain, bias=values
         )

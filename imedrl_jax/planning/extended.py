@@ -39,7 +39,7 @@ def by_pair(table: Array) -> Array:
 
 def as_row(table: Array) -> Array:
     """A table [S, A] as [1, P], to go with each next state."""
-    return computed_once(by_pair(table))[None]
+    return computed_once(by_pair(computed_once(table)))[None]
 
 
 def by_state(table: Array, num_states: int) -> Array:

@@ -14,7 +14,7 @@ from imedrl_jax._xla.indexing import add, get
 from imedrl_jax.agents.base import StagedAgent, State, choose_among, require_bounds, survives
 from imedrl_jax.agents.counts import Counts
 from imedrl_jax.agents.episodic.model import Model, estimates_of
-from imedrl_jax.agents.estimates import Estimates
+from imedrl_jax.agents.estimates import Estimates, for_each_run
 from imedrl_jax.agents.knowledge import facts_for
 from imedrl_jax.agents.parameters import count
 from imedrl_jax.mdp import Task, Transition
@@ -141,6 +141,7 @@ class EpisodicAgent(EpisodeFollower[EpisodicState]):
     def goes_on(self, state: EpisodicState, s: Array, action: Array) -> Array:
         return get(state.episode.allowance, (s, action)) > 0
 
+    @for_each_run
     def estimates(self, state: EpisodicState) -> Estimates:
         """The empirical MDP, with no optimism. An unplayed pair has the least reward."""
         seen = state.seen

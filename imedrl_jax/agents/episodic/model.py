@@ -39,7 +39,7 @@ class Model(NamedTuple):
     ) -> tuple[Iterate, Bool[Array, ""]]:
         """The plan, started at `bias`, and whether it ended at the limit of iterations."""
         S, laws = len(available), self.transitions
-        rewards = by_pair(jnp.where(available, self.rewards, -jnp.inf))
+        rewards = as_row(jnp.where(available, self.rewards, -jnp.inf))[0]
         tolerance = larger(self.tolerance, 8 * jnp.finfo(rewards.dtype).eps)
 
         def backup(plan: Iterate, next_bias: Array) -> Iterate:

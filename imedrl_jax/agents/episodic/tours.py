@@ -14,7 +14,7 @@ from imedrl_jax._xla.indexing import add, get, put
 from imedrl_jax._xla.reductions import compensated_add
 from imedrl_jax.agents.episodic.base import EpisodeFollower
 from imedrl_jax.agents.episodic.model import estimates_of
-from imedrl_jax.agents.estimates import Estimates, RewardUnits
+from imedrl_jax.agents.estimates import Estimates, RewardUnits, for_each_run
 from imedrl_jax.agents.knowledge import facts_for
 from imedrl_jax.deterministic.graph import NONE
 from imedrl_jax.deterministic.karp import with_routes
@@ -87,6 +87,7 @@ class CycleAgent(EpisodeFollower[CycleState]):
             episode=replace(tour, steps_left=tour.steps_left - get(tour.on_cycle, (s,))),
         )
 
+    @for_each_run
     def estimates(self, state: CycleState) -> Estimates:
         """Pairs that share a mean also share their visits."""
         next_states = state.known["next_states"]

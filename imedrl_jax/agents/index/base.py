@@ -18,7 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from imedrl_jax._xla.indexing import ALL, get
 from imedrl_jax._xla.reductions import greatest, larger, smaller
 from imedrl_jax.agents.base import Stage, StagedAgent, require_bounds
-from imedrl_jax.agents.estimates import Estimates, RewardUnits
+from imedrl_jax.agents.estimates import Estimates, RewardUnits, for_each_run
 from imedrl_jax.agents.index.model import EmpiricalModel
 from imedrl_jax.agents.index.prior import PseudoObservation, UniformPrior
 from imedrl_jax.agents.index.search import NOWHERE, IndexSearch
@@ -133,6 +133,7 @@ class IndexAgent(StagedAgent[State]):
         kept = self.skeleton(actions) | (actions.visits == greatest(actions.visits))
         return replace(state, model=model.with_skeleton(transition.state, kept))
 
+    @for_each_run
     def estimates(self, state: State) -> Estimates:
         """They include the prior. The gain and the bias are those of the skeleton."""
         model, prior = self._settled(state).model, self._prior(state)
