@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tests import shapes
 if sys.version_info < (3, 15):  # jaxtyping 0.3's hook cannot import anything on later Pythons
     install_import_hook("imedrl_jax", f"{shapes.__name__}.enforce")
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # for the commands that tests launch
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 jax.config.update("jax_enable_compilation_cache", False)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
