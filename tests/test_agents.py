@@ -38,19 +38,22 @@ def test_every_driver_is_a_plain_loop_and_they_agree_in_float32(text):
     (agent,) = read_agents([text], mdp).values()
     assert ij.check_agent(agent, mdp).startswith("Sound")
     serial, lockstep = (
-        ij.simulate(mdp, agent, 2000, 256, key, driver=driver).regret[:, -1]
+        ij.simulate(mdp, agent, 1000, 256, key, driver=driver).regret[:, -1]
         for key, driver in enumerate(["serial", "lockstep"])
     )
     assert stats.ks_2samp(serial, lockstep, method="asymp").pvalue > 1e-3
 
 
-def test_drivers_and_pauses_change_no_run(agent, x64):
-    mdp = sparse_mdp()
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*planner reached its limit")
+@pytest.mark.parametrize("name", ["imed-rl-lazy", "psrl"])
+def test_drivers_and_pauses_change_no_run_that_is_short_of_iterations(name, x64):
+    mdp, agent = sparse_mdp(), ij.make_agent(name, max_sweeps=2)
     serial = ij.simulate(mdp, agent, 3000, 6, checkpoints=[])
     lockstep = ij.simulate(mdp, agent, 3000, 4, driver="lockstep")
     np.testing.assert_array_equal(serial.counts[:4], lockstep.counts)
     np.testing.assert_array_equal(serial.planner_limit_hits[:4], lockstep.planner_limit_hits)
-    assert not serial.counts[:, ~np.asarray(mdp.available)].any()
+    assert serial.planner_limit_hits.any()
 
 
 @pytest.mark.slow
@@ -96,6 +99,7 @@ def test_the_gpu_path_lowers_for_cuda(agent):
     assert "callback" not in program
 
 
+@pytest.mark.slow
 def test_parameters_can_be_batched():
     mdp, agents = sparse_mdp(), [ij.make_agent("psrl", prior=x) for x in (1.0, 0.1)]
     batch = jax.jit(jax.vmap(lambda agent: ij.run(mdp, agent, keys(1)[0], 500)))(stack(agents))

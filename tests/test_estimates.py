@@ -71,12 +71,21 @@ def test_estimates_of_all_runs_keep_their_precision(name):
     chex.assert_trees_all_close(jax.tree.map(lambda x: x[2], found), last, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_estimates_can_be_recorded():
     mdp, agent = ij.make_env("river-swim-6"), ij.IMEDRL()
     result = ij.simulate(mdp, agent, 5000, 4, record=lambda state, _: agent.estimates(state))
     np.testing.assert_array_equal(result.counts, ij.simulate(mdp, agent, 5000, 4).counts)
     np.testing.assert_array_equal(result.records["visits"][:, -1], result.counts)
     np.testing.assert_allclose(result.records["gain"][:, -1], 0.875, atol=0.02)
+
+
+@pytest.mark.slow
+def test_both_drivers_record_the_same_estimates(x64):
+    mdp, agent = sparse_mdp(), ij.agents.UCRL2()
+    options = {"checkpoints": [30, 200], "record": lambda state, _: agent.estimates(state)}
+    runs = (ij.simulate(mdp, agent, 500, 3, driver=x, **options) for x in ("serial", "lockstep"))
+    chex.assert_trees_all_close(*runs, rtol=1e-9)
 
 
 def test_final_states_from_a_result_a_file_a_cell_and_run():

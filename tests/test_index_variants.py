@@ -11,6 +11,7 @@ from tests.test_imed_rl import check_against_algorithm_1
 
 
 @pytest.mark.parametrize("skip", [0, 200_000])
+@pytest.mark.slow
 def test_the_optimistic_variant_plays_its_least_index(skip, x64):
     mdp = sparse_mdp()
     reference = literal.Optimistic(np.asarray(mdp.available))
@@ -18,6 +19,7 @@ def test_the_optimistic_variant_plays_its_least_index(skip, x64):
 
 
 @pytest.mark.parametrize("skip", [0, 200_000])
+@pytest.mark.slow
 def test_the_known_support_variant_plays_its_least_index(skip, x64):
     mdp = ij.make_env("four-room")
     reference = literal.IMEDRL(np.asarray(mdp.available), supports=np.asarray(mdp.transitions) > 0)

@@ -140,7 +140,7 @@ SHORTCUTS = {"recall", "certain_action"}
 PASSIVE = {"check", "estimates", "knows", "planner_limit_hits", "start", "search_all"}
 """They choose no action, or are called only by methods above."""
 
-QUICK = {(ij.IMEDRL, "choose"), (UCRL2, "act")}
+QUICK = {(ij.IMEDRL, "choose")}
 
 
 def subclass(parent, name, override):

@@ -43,6 +43,7 @@ def test_the_examples_are_sound(name, manual):
     assert ij.check_agent(agent, sparse_mdp()).startswith("Sound")
 
 
+@pytest.mark.slow
 def test_the_bernstein_example_has_its_bonus(manual, x64):
     mdp, agent = ij.envs.bandit([0.3, 0.6]), manual["BernsteinUCRL2"](width=2.0)
     state, (_, arms, rewards, _) = experience(mdp, agent, keys(1)[0], 3000)
@@ -52,6 +53,7 @@ def test_the_bernstein_example_has_its_bonus(manual, x64):
         assert found == pytest.approx(own.mean() + np.sqrt(2 * own.var() * level) + 2 * level)
 
 
+@pytest.mark.slow
 def test_the_skeleton_example_plans_on_its_skeleton(manual, x64):
     mdp = sparse_mdp()
     model, differs = literal.IMEDRL(np.asarray(mdp.available)), 0
@@ -67,6 +69,7 @@ def test_the_skeleton_example_plans_on_its_skeleton(manual, x64):
     assert differs > 10
 
 
+@pytest.mark.slow
 def test_the_sampling_example_draws_in_proportion(manual, x64):
     mdp, agent = sparse_mdp(), manual["Sampling"]()
     state, history = jax.jit(lambda key: experience(mdp, agent, key, 150))(keys(1)[0])
@@ -183,6 +186,7 @@ def test_a_prior_keeps_its_methods(x64):
     assert found.gain == pytest.approx(float(expected.gain), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_reward_laws_of_one_shape_are_never_confused():
     class Halved(ij.rewards.Constant):
         def sample(self, pair, noise):

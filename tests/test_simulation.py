@@ -14,15 +14,8 @@ from imedrl_jax.experiments import job, resources
 from tests.common import Fixed, environment, keys, masked_mdp, stack
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "river-swim-6",
-        pytest.param("four-room", marks=pytest.mark.slow),
-        pytest.param("grid-8x8", marks=pytest.mark.slow),
-        pytest.param("ergodic-4x3", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["river-swim-6", "four-room", "grid-8x8", "ergodic-4x3"])
 def test_drivers_and_certificates_give_the_same_runs(name, x64):
     mdp, horizon = environment(name), 1500 if name == "grid-8x8" else 6000
     first, *others = (
@@ -88,7 +81,7 @@ def test_nested_vmaps_over_epsilon_and_keys():
         np.testing.assert_allclose(found.regret[i], expected.regret, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["river-swim-6", "grid-8x8"])
+@pytest.mark.parametrize("name", ["river-swim-6", pytest.param("grid-8x8", marks=pytest.mark.slow)])
 def test_the_gpu_path_lowers_for_cuda(name):
     mdp = ij.make_env(name)
     runs = jax.jit(jax.vmap(lambda key: ij.run(mdp, ij.IMEDRL(), key, 5000)))

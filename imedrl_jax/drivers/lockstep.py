@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
+from imedrl_jax._xla.control import once_if
 from imedrl_jax._xla.indexing import masked
 from imedrl_jax._xla.programs import has_loop
 from imedrl_jax.agents.base import as_action, is_staged
@@ -111,7 +112,8 @@ def _tick(
     place = _Place(jnp.where(run.decided, 0, at), (at >= 0) & jnp.array(heavy)[at])
     step = partial(setup.step, noise=run.noise(run.time))
     run = masked(run.decided & (run.time < stop), step, run)
-    return masked(run.time == setup.next_checkpoint(run), setup.record, run), place
+    only_if = once_if if setup.recorder and has_loop(setup.record, run) else masked
+    return only_if(run.time == setup.next_checkpoint(run), setup.record, run), place
 
 
 def _heavy_work(heavy: list[bool], setup: Setup, run: Run, place: _Place) -> tuple[Run, _Place]:
