@@ -42,3 +42,6 @@ class Oracle(_Stationary):
 
     def choose(self, state: Array, s: Array, key: Array) -> tuple[Array, Array]:
         return state, get(state, (s,))
+
+    def recall(self, state: Array, s: Array, key: Array) -> tuple[Array, Array]:
+        return get(state, (s,)), jnp.bool(True)
