@@ -87,6 +87,11 @@ def setup_of(mdp, agent):
     return Cells(Design.of_one(mdp, agent, 2e9, 1, 0, []).recipes[SOLE]).setup(0)
 
 
+def whole_step(state, step):
+    """For `record=`."""
+    return step
+
+
 def stack(trees):
     return jax.tree.map(lambda *leaves: jnp.stack([jnp.asarray(x) for x in leaves]), *trees)
 

@@ -8,19 +8,15 @@ import pandas as pd
 import pytest
 
 import imedrl_jax as ij
-from tests.common import DATA, Fixed, keys, masked_mdp, sparse_mdp
+from tests.common import DATA, Fixed, keys, masked_mdp, sparse_mdp, whole_step
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
 def logged_steps(mdp, count):
-    options = {"checkpoints": range(1, count + 1), "record": last_step}
+    options = {"checkpoints": range(1, count + 1), "record": whole_step}
     records = ij.simulate(mdp, ij.agents.Random(), count, 1, key=7, **options).records
     return {name: x[0] for name, x in records.items()}
-
-
-def last_step(state, step):
-    return step
 
 
 def shifted(mdp):

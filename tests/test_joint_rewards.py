@@ -8,7 +8,7 @@ import pytest
 
 import imedrl_jax as ij
 from tests import literal
-from tests.common import DATA, keys
+from tests.common import DATA, keys, whole_step
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
@@ -16,10 +16,6 @@ pytestmark = pytest.mark.usefixtures("scratch_folder")
 def pays_on_entering(seed):
     P = np.asarray(ij.envs.random_mdp(4, 2, seed=seed).transitions, float)
     return P, np.broadcast_to([0.0, 0, 1, 1], P.shape)
-
-
-def whole_step(state, step):
-    return step
 
 
 def test_step_keeps_the_link_also_in_a_mixture():

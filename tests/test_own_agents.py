@@ -14,7 +14,16 @@ import pytest
 import imedrl_jax as ij
 from imedrl_jax.agents import IndexAgent, IndexState, choose_among, number
 from tests import literal
-from tests.common import Fixed, experience, imedrl, keys, masked_mdp, setup_of, sparse_mdp
+from tests.common import (
+    Fixed,
+    experience,
+    imedrl,
+    keys,
+    masked_mdp,
+    setup_of,
+    sparse_mdp,
+    whole_step,
+)
 from tests.test_docs import text
 from tests.test_imed_rl import tuned_steps
 
@@ -198,14 +207,10 @@ def test_reward_laws_of_one_shape_are_never_confused():
 
     def last_reward(law):
         mdp = ij.make_mdp([[[1]]], rewards=law(value=1.0))
-        result = ij.simulate(mdp, ij.agents.Random(), 1, 1, record=last_step)
+        result = ij.simulate(mdp, ij.agents.Random(), 1, 1, record=whole_step)
         return result.records["reward"].item()
 
     assert list(map(last_reward, [Halved, Quartered, ij.rewards.Constant])) == [0.5, 0.25, 1]
-
-
-def last_step(state, step):
-    return step
 
 
 @pytest.mark.parametrize("driver", ["serial", "lockstep"])

@@ -12,7 +12,7 @@ import pytest
 
 import imedrl_jax as ij
 from imedrl_jax.experiments import job
-from tests.common import DATA, Fixed, keys, sparse_mdp
+from tests.common import DATA, Fixed, keys, sparse_mdp, whole_step
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
@@ -156,10 +156,6 @@ def test_a_users_agent_and_records_resume():
         longer, ij.simulate(mdp, Keyed(2), 100, checkpoints=[40], **options)
     )
     assert longer.records["tally"].tolist() == [[40, 100]] * 3
-
-
-def whole_step(state, step):
-    return step
 
 
 @pytest.mark.parametrize("driver", ["serial", "lockstep"])

@@ -1,6 +1,7 @@
 """Reading a run: its tables, and what went wrong in it."""
 
 from enum import IntFlag
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,15 +36,18 @@ _ADVICE = {
 }
 
 
+def holds_nan(state: Any) -> Array:
+    floats = [x for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.floating)]
+    return jnp.isnan(jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, floats)])).any()
+
+
 def read(setup: Setup, run: Run) -> dict[str, Array]:
     """The fields of a `Result` at all of the setup's times, with each record as "records/NAME"."""
     staged = isinstance(setup.agent, StagedAgent)
     hits = setup.agent.planner_limit_hits(run.learner) if staged else jnp.int32(0)
-    floats = [x for x in jax.tree.leaves(run.learner) if jnp.issubdtype(x.dtype, jnp.floating)]
-    numbers = jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, floats)])
     faults = {
         Status.PLANNER_LIMIT: hits > 0,
-        Status.NOT_A_NUMBER: jnp.isnan(numbers).any(),
+        Status.NOT_A_NUMBER: holds_nan(run.learner),
         Status.UNAVAILABLE_ACTION: run.misplayed,
         Status.UNSOLVED_MDP: ~setup.solved,
         Status.UNFINISHED: setup.next_checkpoint(run) != NEVER,

@@ -18,6 +18,7 @@ from imedrl_jax.common.errors import InputError
 from imedrl_jax.common.pytrees import Held, inherits
 from imedrl_jax.drivers import DRIVERS
 from imedrl_jax.drivers.run import Setup
+from imedrl_jax.drivers.status import holds_nan
 from imedrl_jax.envs import random_mdp
 from imedrl_jax.experiments.arguments import as_agent, check_against
 from imedrl_jax.experiments.cells import Cells
@@ -97,6 +98,8 @@ def _check_types(held: Held[Any], mdp: MDP) -> None:
 
 def _with_fewer_actions(mdp: MDP, agent: Any) -> MDP | None:
     """Without the first action that is not optimal in each state, if the agent takes that."""
+    if not mdp.available.all():
+        return None
     others = np.arange(mdp.num_actions)[None] != np.asarray(solve(mdp).policy)[:, None]
     fewer = replace(mdp, available=jnp.asarray(~others | (others.cumsum(1) > 1)))
     try:
@@ -104,7 +107,7 @@ def _with_fewer_actions(mdp: MDP, agent: Any) -> MDP | None:
         task_for(agent, fewer, solve(fewer))
     except InputError:
         return None
-    return fewer if mdp.available.all() else None
+    return fewer
 
 
 def _plain_runs(mdp: MDP, agent: Any, horizon: float, seeds: int) -> np.ndarray:
@@ -121,11 +124,7 @@ def _plain_runs(mdp: MDP, agent: Any, horizon: float, seeds: int) -> np.ndarray:
             state, a = agent.act(before, s, key)
             transition = setup.outcome(s, a := as_action(a), first.noise(time))
             state = agent.update(state, transition)
-            floats = [x for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.floating)]
-            faults = {
-                "mask": ~setup.task.allows(s, a),
-                "nan": jnp.array([jnp.isnan(x).any() for x in floats], bool).any(),
-            }
+            faults = {"mask": ~setup.task.allows(s, a), "nan": holds_nan(state)}
             faults |= _false_claims(setup, before, s, key)
             return (state, transition.next_state), ((s, a), faults)
 
