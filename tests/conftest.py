@@ -43,3 +43,25 @@ def double(request):
 @pytest.fixture
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def sanitized(tmp_path, monkeypatch):
+    """Kernels run on the CPU, under AddressSanitizer and UBSan."""
+    from imedrl_jax._kernels import host
+    from tests.kernels import sanitized_launcher
+
+    monkeypatch.setattr(host, "launcher", sanitized_launcher(tmp_path))
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs the test on the CPU, and on an NVIDIA GPU if there is one."""
+    try:
+        found = jax.devices(request.param)[0]
+    except RuntimeError:
+        pytest.skip("needs an NVIDIA GPU")
+    with jax.default_device(found):
+        yield found

@@ -59,15 +59,19 @@ def for_cpu(function: Callable[..., T], *args: Any) -> T:
 
 def has_loop(function: Callable[..., Any], *args: Any) -> bool:
     """Whether `function` holds a loop whose length depends on the data."""
-    program = jax.make_jaxpr(function)(*args)
-    return any(x.primitive.name == "while" for top in program.eqns for x in _within(top))
+    return any(x.primitive.name == "while" for x in operations(jax.make_jaxpr(function)(*args)))
+
+
+def operations(program: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
+    """At every depth."""
+    for operation in program.eqns:
+        yield from _within(operation)
 
 
 def _within(operation: JaxprEqn) -> Iterator[JaxprEqn]:
     yield operation
     for program in jaxprs_in_params(operation.params):
-        for inner in program.eqns:
-            yield from _within(inner)
+        yield from operations(program)
 
 
 def _rewritten(rule: Callable[[JaxprEqn], Callable[..., Any] | None], part: Any) -> Any:

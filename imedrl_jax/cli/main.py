@@ -46,6 +46,10 @@ Paired = Annotated[
     bool, typer.Option("--paired", help="Show each agent's paired difference from the first.")
 ]
 X64 = Annotated[bool, typer.Option("--x64", help="Compute with 64-bit floats.")]
+Device = Annotated[
+    str | None,
+    typer.Option(help="Where to compute.", metavar="cpu|gpu", show_default="a GPU if there is one"),
+]
 
 
 @app.callback()
@@ -73,9 +77,10 @@ def run(
     overwrite: Overwrite = False,
     resume: Resume = False,
     x64: X64 = False,
+    device: Device = None,
 ) -> None:
     """Run agents on an environment: print a regret table, and write the results and a plot."""
-    with _command(x64):
+    with _command(x64, device):
         from imedrl_jax.cli.environment import Environment
         from imedrl_jax.cli.run import run
         from imedrl_jax.cli.settings import Settings
@@ -110,6 +115,7 @@ def sweep(
     overwrite: Overwrite = False,
     resume: Resume = False,
     x64: X64 = False,
+    device: Device = None,
     coordinator: Annotated[
         str | None,
         typer.Option(help="To use several hosts: that of host 0.", metavar="ADDRESS:PORT"),
@@ -126,6 +132,7 @@ def sweep(
 
         settings = Settings.read(context.params)
         join_hosts(coordinator, hosts, host)
+        _use(device)  # which may start JAX, and so must come after the hosts have met
         with together() as team:
             sweep(list(map(Environment.read, envs)), settings, epsilon, vary or [], team)
 
@@ -135,9 +142,10 @@ def analyze(
     env: Env,
     epsilon: Epsilon = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every pair.")] = False,
+    device: Device = None,
 ) -> None:
     """Print an environment's class, gain, span, diameter and regret lower bounds."""
-    with _command(x64=True):
+    with _command(x64=True, device=device):
         from imedrl_jax.cli.analyze import describe
         from imedrl_jax.cli.environment import Environment
 
@@ -166,9 +174,10 @@ def paper(
     key: Key = 0,
     out: Out = None,
     overwrite: Overwrite = False,
+    device: Device = None,
 ) -> None:
     """Reproduce the figures and tables of the IMED-RL paper."""
-    with _command():
+    with _command(device=device):
         from imedrl_jax.cli.paper import reproduce
 
         reproduce(figures or [], quick=quick, seeds=seeds, key=key, out=out, overwrite=overwrite)
@@ -189,7 +198,7 @@ def list_(
 
 
 @contextmanager
-def _command(x64: bool = False) -> Iterator[None]:
+def _command(x64: bool = False, device: str | None = None) -> Iterator[None]:
     """Set up JAX, and show bad input, warnings and Ctrl-C as one message each."""
     import jax
 
@@ -203,6 +212,7 @@ def _command(x64: bool = False) -> Iterator[None]:
     try:
         with warnings.catch_warnings(), jax.enable_x64(x64 or jax.config.read("jax_enable_x64")):
             warnings.showwarning = lambda text, *_: typer.echo(f"Warning: {text}", err=True)
+            _use(device)
             yield
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
@@ -210,3 +220,18 @@ def _command(x64: bool = False) -> Iterator[None]:
     except KeyboardInterrupt:
         typer.echo("Interrupted.", err=True)
         raise typer.Exit(130) from None
+
+
+def _use(device: str | None) -> None:
+    import jax
+
+    from imedrl_jax.common.errors import InputError, canonical_name
+
+    if device is None:
+        return
+    if canonical_name(device, ("cpu", "gpu"), "device") == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    elif jax.default_backend() != "gpu":
+        raise InputError(
+            "JAX finds no GPU. It needs NVIDIA's driver, and imedrl_jax's extra cuda13 or cuda12."
+        )

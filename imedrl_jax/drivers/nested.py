@@ -1,6 +1,7 @@
-"""The platform's driver inside a user's own `jit`, where it keeps its speed under `vmap`."""
+"""One run inside a user's own `jit`, which keeps its speed under `vmap` and on several devices."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,32 +10,35 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array
 
-from imedrl_jax.drivers import lockstep, serial
-from imedrl_jax.drivers.run import Run, Setup
+from imedrl_jax._xla.spreading import spread
+from imedrl_jax.drivers import choice, serial
+from imedrl_jax.drivers.program import start_one
+from imedrl_jax.drivers.run import Setup
+from imedrl_jax.drivers.status import read
+
+Outcome = tuple[dict[str, Array], Any]
+"""What `read` gives, and the agent's final state."""
 
 
-def advance_one(setup: Setup, run: Run, stop: Array) -> Run:
-    runs, stops = jax.tree.map(lambda x: x[None], (run, stop))
-    runs = _advance(jax.tree.map(lambda _: False, setup))(setup, runs, stops)
-    return jax.tree.map(lambda x: x[0], runs)
+def run_one(setup: Setup, key: Array, driver: str | None) -> Outcome:
+    """To the last of the setup's times but one."""
+    found = _batch(jax.tree.map(lambda _: False, setup), driver)(setup, key[None])
+    return jax.tree.map(lambda x: x[0], found)
 
 
-def _advance(per_run: Any) -> Callable[[Setup, Run, Array], Run]:
-    """The platform's driver, for a setup whose flagged leaves have an axis of runs.
+def _batch(per_run: Any, driver: str | None) -> Callable[[Setup, Array], Outcome]:
+    """For a setup whose flagged leaves have an axis of runs.
 
     Each `vmap` around it is folded into that one axis, so the driver schedules all the runs.
     """
 
     @custom_vmap
-    def advance(setup: Setup, runs: Run, stops: Array) -> Run:
-        return lax.platform_dependent(
-            cpu=lambda: serial.advance(setup, runs, stops, per_run),
-            default=lambda: lockstep.advance(setup, runs, stops, per_run),
-        )
+    def batch(setup: Setup, keys: Array) -> Outcome:
+        return spread(partial(_run_all, per_run, driver), (per_run, True), setup, keys)
 
-    @advance.def_vmap
-    def _(outer: int, mapped: list[Any], setup: Setup, runs: Run, stops: Array) -> tuple[Run, Any]:
-        inner = stops.shape[-1]
+    @batch.def_vmap
+    def _(outer: int, mapped: list[Any], setup: Setup, keys: Array) -> tuple[Outcome, Any]:
+        inner = keys.shape[-1]
 
         def fold(x: Array, has_outer: bool, has_inner: bool = True) -> Array:
             if not (has_outer or has_inner):
@@ -44,11 +48,26 @@ def _advance(per_run: Any) -> Callable[[Setup, Run, Array], Run]:
             rest = x.shape[2:]
             return jnp.broadcast_to(x, (outer, inner, *rest)).reshape(outer * inner, *rest)
 
-        runs = _advance(jax.tree.map(bool.__or__, mapped[0], per_run))(
-            jax.tree.map(fold, setup, mapped[0], per_run),
-            *jax.tree.map(fold, [runs, stops], list(mapped[1:])),
+        found = _batch(jax.tree.map(bool.__or__, mapped[0], per_run), driver)(
+            jax.tree.map(fold, setup, mapped[0], per_run), fold(keys, mapped[1])
         )
-        runs = jax.tree.map(lambda x: x.reshape(outer, inner, *x.shape[1:]), runs)
-        return runs, jax.tree.map(lambda _: True, runs)
+        found = jax.tree.map(lambda x: x.reshape(outer, inner, *x.shape[1:]), found)
+        return found, jax.tree.map(lambda _: True, found)
 
-    return advance
+    return batch
+
+
+def _run_all(per_run: Any, driver: str | None, setup: Setup, keys: Array) -> Outcome:
+    axes = jax.tree.map(lambda flag: 0 if flag else None, per_run)
+    runs, device = jax.vmap(start_one, (axes, 0))(setup, keys), jax.local_devices()[0]
+    given = setup, runs, jnp.broadcast_to(setup.times[..., -2], len(keys)), per_run
+    if driver == "fused":
+        choice.compiled_kernel(device, setup, runs, per_run)
+    if driver or choice.kind_of(device) == "cpu":
+        runs = choice.DRIVERS[driver or "serial"](*given)
+    else:
+        advance = choice.DRIVERS[choice.on_accelerator(device, setup, runs, per_run, len(keys))]
+        runs = lax.platform_dependent(
+            cpu=lambda: serial.advance(*given), default=lambda: advance(*given)
+        )
+    return jax.vmap(read, (axes, 0))(setup, runs), runs.learner

@@ -1,6 +1,8 @@
 """The CPU's driver: one run after another, each a compiled loop with real branches."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -43,24 +45,35 @@ def _advance_one(setup: Setup, run: Run, stop: Array) -> Run:
         def segment(run: Run) -> Run:
             """The steps up to the next checkpoint, or to the end of the block."""
             pause = jnp.minimum(end, setup.next_checkpoint(run))
-
-            def stretch(run: Run) -> Run:
-                """One full decision, then as many steps as the agent's shortcut allows."""
-                if not setup.has_shortcut:
-                    return step(setup.decide(run))
-                run = once_if(~run.decided, setup.decide, run)
-                return lax.while_loop(lambda run: run.decided & (run.time < pause), step, run)
-
-            run = lax.while_loop(lambda run: run.time < pause, stretch, run)
-            return once_if(run.time == setup.next_checkpoint(run), record, run)
+            run = lax.while_loop(
+                lambda x: x.time < pause, partial(stretch, setup, step, pause), run
+            )
+            return record_if_due(setup, run)
 
         return lax.while_loop(lambda run: run.time < end, segment, run)
 
+    return lax.while_loop(lambda run: run.time < stop, block, replay_if_due(setup, run, stop))
+
+
+def stretch(setup: Setup, step: Callable[[Run], Run], pause: Array, run: Run) -> Run:
+    """One full decision, then as many steps as the agent's shortcut allows before the pause."""
+    if not setup.has_shortcut:
+        return step(setup.decide(run))
+    run = once_if(~run.decided, setup.decide, run)
+    return lax.while_loop(lambda run: run.decided & (run.time < pause), step, run)
+
+
+def record_if_due(setup: Setup, run: Run) -> Run:
     def record(run: Run) -> Run:
         noted = setup.record(unhoisted(run, run.recorded))
         return replace(run, recorded=noted.recorded, history=noted.history)
 
-    if setup.logged is not None:
-        steps = jnp.where((run.time == 0) & (stop > 0), len(setup.logged.state), 0)
-        run = lax.fori_loop(0, steps, lambda i, run: setup.replay(run, i), run)
-    return lax.while_loop(lambda run: run.time < stop, block, run)
+    return once_if(run.time == setup.next_checkpoint(run), record, run)
+
+
+def replay_if_due(setup: Setup, run: Run, stop: Array) -> Run:
+    """The logged steps come before a run's first."""
+    if setup.logged is None:
+        return run
+    steps = jnp.where((run.time == 0) & (stop > 0), len(setup.logged.state), 0)
+    return lax.fori_loop(0, steps, lambda i, run: setup.replay(run, i), run)

@@ -16,7 +16,7 @@ from imedrl_jax.agents.index.kinf import KinfAgent
 from imedrl_jax.agents.index.search import tie_tolerance
 from imedrl_jax.common.errors import InputError
 from imedrl_jax.common.pytrees import Held, inherits
-from imedrl_jax.drivers import DRIVERS
+from imedrl_jax.drivers import choice
 from imedrl_jax.drivers.run import Setup
 from imedrl_jax.drivers.status import holds_nan
 from imedrl_jax.envs import random_mdp
@@ -41,8 +41,9 @@ def check_agent(agent: Agent, mdp: MDP | None = None, horizon: float = 1000, see
     """Raise `InputError`, with the cause, unless the agent is sound. Else say what was checked.
 
     It works in 64 bits, where runs can be compared exactly. The state must keep its shapes and
-    types and hold no NaN, actions must be available, and every driver must give the runs of a plain
-    loop of `act` and `update`. The agent's shortcuts must agree with its rule. If all actions of
+    types and hold no NaN, actions must be available, and the drivers must give the runs of a plain
+    loop of `act` and `update`: "fused" too, on an NVIDIA GPU.
+    The agent's shortcuts must agree with its rule. If all actions of
     the MDP are available, the loop is repeated without some of them.
 
     Args:
@@ -55,13 +56,14 @@ def check_agent(agent: Agent, mdp: MDP | None = None, horizon: float = 1000, see
         expected = _plain_runs(mdp, agent, horizon, seeds)
         if (fewer := _with_fewer_actions(mdp, agent)) is not None:
             _plain_runs(fewer, agent, horizon, seeds)
-        for driver in DRIVERS:
+        fused_if_it_can = [None] * (choice.kind_of(jax.local_devices()[0]) == "cuda")
+        for driver in "serial", "lockstep", *fused_if_it_can:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*planner reached its limit")
                 found = simulate(mdp, agent, horizon, seeds, driver=driver)  # type: ignore[arg-type]
             if (found.counts != expected).any():
                 raise InputError(
-                    f"The {driver} driver does not give the runs of a plain loop of act and "
+                    f"The {found.driver} driver does not give the runs of a plain loop of act and "
                     "update. They must be pure: take all randomness from the key, and keep all "
                     "memory in the state. Nor may an action hang on two floats being exactly equal."
                 )

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array
 
 from imedrl_jax.agents import Agent, task_for
+from imedrl_jax.common.errors import canonical_name
 from imedrl_jax.common.pytrees import Held
-from imedrl_jax.drivers.nested import advance_one
+from imedrl_jax.drivers.choice import DRIVERS, Driver
+from imedrl_jax.drivers.nested import run_one
 from imedrl_jax.drivers.run import NEVER, Recorder, Setup
-from imedrl_jax.drivers.status import read
 from imedrl_jax.experiments.arguments import (
     as_agent,
     as_key,
@@ -37,6 +38,7 @@ def run(
     record: Recorder | None = None,
     logged: Any = None,
     keep_state: bool = False,
+    driver: Driver | None = None,
 ) -> Result:
     """One replication, for use inside `jit` and `vmap` over keys, MDPs or agents.
 
@@ -52,17 +54,20 @@ def run(
         record: As in `simulate`.
         logged: Likewise. It may be traced.
         keep_state: Whether the result holds the agent's final state, as `state`.
+        driver: As in `simulate`.
     """
     mdp, times = as_mdp(mdp), recorded_times(horizon, checkpoints)
     held, solution = as_agent(agent), solve(mdp)
     check_against(agent, mdp.task)
     parts = task_for(agent, mdp, solution), solution, np.append(times, np.int32(NEVER))
     setup = set_up(Held.of(mdp), held, *parts, as_logged(logged, mdp.task), recorder=record)
-    return _run(setup, as_key(key), keep_state)
+    return _run(
+        setup, as_key(key), keep_state, driver and canonical_name(driver, DRIVERS, "driver")
+    )
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _run(setup: Setup, key: Array, keep_state: bool) -> Result:
-    last = advance_one(setup, setup.start(key), setup.times[-2])
-    tables = {name: x[:-1] if is_over_time(name) else x for name, x in read(setup, last).items()}
-    return replace(Result.of(setup.times[:-1], tables), state=last.learner if keep_state else None)
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _run(setup: Setup, key: Array, keep_state: bool, driver: str | None) -> Result:
+    found, state = run_one(setup, key, driver)
+    tables = {name: x[:-1] if is_over_time(name) else x for name, x in found.items()}
+    return replace(Result.of(setup.times[:-1], tables), state=state if keep_state else None)

@@ -6,9 +6,9 @@ to host 0 as they go.
 """
 
 import contextlib
-import hashlib
 import io
 import itertools
+import json
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -84,16 +84,14 @@ class _Hosts(Team):
             for host in range(self.size)
         ]
         self._working: set[int] = set()
+        self._gatherings = itertools.count()
 
-    def agree(self, settings: bytes) -> None:
-        key = f"{self._name}/settings"
-        self._store.key_value_set(f"{key}/{self._host}", hashlib.sha256(settings).hexdigest())
-        while len(digests := self._store.key_value_dir_get(key)) < self.size:
+    def gather(self, words: list[str]) -> list[list[str]]:
+        key = f"{self._name}/gathered/{next(self._gatherings)}"
+        self._store.key_value_set(f"{key}/{self._host}", json.dumps(words))
+        while len(found := self._store.key_value_dir_get(key)) < self.size:
             self._pause()
-        if len({digest for _, digest in digests}) > 1:
-            raise InputError(
-                "Every host must run the same sweep, from the same saved state if any."
-            )
+        return [json.loads(text) for _, text in sorted(found)]
 
     def begin(self) -> None:
         self._job += 1

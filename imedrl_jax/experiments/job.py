@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from imedrl_jax.agents import AGENTS
-from imedrl_jax.common.errors import InputError, look_up
-from imedrl_jax.drivers import DRIVERS
+from imedrl_jax.common.errors import InputError, canonical_name
+from imedrl_jax.drivers import choice
 from imedrl_jax.drivers.program import program_for, start_one
 from imedrl_jax.drivers.run import Run, Setup
 from imedrl_jax.drivers.status import Status
@@ -56,18 +56,18 @@ class Job:
         self._tables, self._horizon = buffers.start(recipe, earlier), int(recipe.times[-1])
         self._rows = np.flatnonzero(self._tables["status"] & Status.UNFINISHED.value)
         self._devices = devices_for(recipe.mdp, devices)
-        default = "serial" if self._devices[0].platform == "cpu" else "lockstep"
-        advance = look_up(driver or default, DRIVERS, "driver")
+        self._ran_on: list[tuple[str, str]] = []
+        driver = driver and canonical_name(driver, choice.DRIVERS, "driver")
         if not len(self._rows):
             return
-        together = advance is DRIVERS["lockstep"]
+        on_cpu = choice.kind_of(self._devices[0]) == "cpu"
+        together = driver == "lockstep" or not (on_cpu or driver == "serial")
         self._per_run = together and recipe.runs > recipe.seeds and cells.are_alike
-        tuned = type(recipe.agent) in AGENTS.values()
-        self._program = program_for(advance, self._devices, self._per_run, tuned)
         self._placed = functools.lru_cache(2)(lambda x: self._program.place_setup(cells.setup(x)))
         with jax.enable_x64(recipe.x64):
             shapes = start_one.eval_shape(first := cells.setup(0), recipe.key)
-            work = len(self._rows), self._devices, together, self._per_run, team.size
+            scratch = self._take_driver(driver or ("serial" if on_cpu else None), first, shapes)
+            work = len(self._rows), self._devices, together, self._per_run, team.size, scratch
             self._workers, self._width, self._group, room = divide(recipe, first, shapes, *work)
             self._resumable = resumable and room
             buffers.add_records(self._tables, shapes.history[2])
@@ -80,7 +80,8 @@ class Job:
 
     @property
     def result(self) -> Result:
-        return Result.of(self._recipe.times, self._tables, self._recipe)
+        ran_on = tuple(dict.fromkeys([*self._recipe.ran_on, *self._ran_on]))
+        return Result.of(self._recipe.times, self._tables, replace(self._recipe, ran_on=ran_on))
 
     def run(self, save: Callable[[], object] | None, report: Any, before: int) -> None:
         """`report` is told the steps done, counting those of the jobs `before`."""
@@ -110,6 +111,18 @@ class Job:
         for part in self._team.share(self._tables):
             self._store(part)
         self._placed.cache_clear()
+
+    def _take_driver(self, driver: str | None, first: Setup, shapes: Run) -> int:
+        """With None, the accelerator's. Returns the bytes of scratch that it needs for a run."""
+        device, count = self._devices[0], self._recipe.runs // len(self._devices) // self._team.size
+        setup = self._cells.setup_of_each(np.zeros(1, int)) if self._per_run else first
+        runs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), shapes)
+        like = device, setup, runs, jax.tree.map(lambda _: self._per_run, first)
+        driver = driver or choice.on_accelerator(*like, count)
+        tuned = type(self._recipe.agent) in AGENTS.values()
+        self._program = program_for(choice.DRIVERS[driver], self._devices, self._per_run, tuned)
+        self._ran_on = [(x, y) for x, y in self._team.gather([driver, device.device_kind])]
+        return choice.compiled_kernel(*like).source.scratch_bytes if driver == "fused" else 0
 
     def _compile(self, shapes: Run) -> float:
         """Returns the seconds of an empty call. The small programs compile in a second thread."""

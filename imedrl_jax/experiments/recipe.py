@@ -44,6 +44,8 @@ class Recipe:
     logged: Transition | None = None
     x64: bool = field(default_factory=lambda: bool(jax.config.read("jax_enable_x64")))
     edition: int = EDITION
+    ran_on: tuple[tuple[str, str], ...] = ()
+    """Each driver that has made a part of the runs, with its kind of device."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -57,8 +57,9 @@ def divide(
     together: bool,
     per_run: bool,
     hosts: int,
+    kernel_scratch: int,
 ) -> tuple[int, int, int, bool]:
-    """How to divide the runs, which go `together` in lockstep or else one after another.
+    """How to divide the runs, which go `together` or else one after another.
 
     `shapes` are those of one run. Raises `InputError` if even the smallest division would not fit.
 
@@ -70,7 +71,7 @@ def divide(
     state, history = _bytes(shapes.carry), _bytes(shapes.history)
     largest = max((x.size for x in jax.tree.leaves(shapes.learner)), default=0)
     scratch = _SCRATCH_TABLES * largest * np.dtype(setup.gaps.dtype).itemsize
-    run = _COPIES * (state + history) + scratch + 2 * tables * per_run
+    run = _COPIES * (state + history) + max(scratch, kernel_scratch) + 2 * tables * per_run
 
     results = check_room_for_results(recipe, records=_bytes(shapes.history[2]) // len(setup.times))
     snapshots = recipe.runs * (200 + min(state, state // 16 + 16 * int(recipe.times[-1])))

@@ -54,6 +54,20 @@ class Result:
         parts: Tables = {x: tables[x] for x in FIELDS} | {"records": under("records/", tables)}
         return cls(times=times, **parts, recipe=recipe, snapshots=tables.get("snapshots"))
 
+    @property
+    def driver(self) -> str | None:
+        """The one that made these runs, or several with commas between them. None if unknown."""
+        return self._ran_on(0)
+
+    @property
+    def device(self) -> str | None:
+        """Likewise the kind of device, such as "cpu" or "NVIDIA H200"."""
+        return self._ran_on(1)
+
+    def _ran_on(self, part: int) -> str | None:
+        pairs = self.recipe.ran_on if self.recipe else ()
+        return ", ".join(dict.fromkeys(x[part] for x in pairs)) or None
+
     def tables(self, rows: Any = ...) -> Tables:
         """Some or all of the runs."""
         tables = {x: getattr(self, x) for x in FIELDS} | prefixed("records/", self.records)

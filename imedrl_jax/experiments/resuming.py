@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from imedrl_jax.common.errors import InputError, whole_number
 from imedrl_jax.common.files import PathLike, claim, replacing
 from imedrl_jax.common.pytrees import nearly_same
+from imedrl_jax.drivers.choice import Driver
 from imedrl_jax.drivers.run import Recorder
 from imedrl_jax.experiments.arguments import recorded_times
 from imedrl_jax.experiments.design import SOLE, Design
@@ -37,7 +38,7 @@ def resume(
     record: Recorder | None = None,
     autosave: PathLike | None = None,
     progress: Progress = None,
-    driver: Literal["serial", "lockstep"] | None = None,
+    driver: Driver | None = None,
     devices: Sequence[Any] | None = None,
 ) -> Any:
     """Finish or extend a result or a sweep. The runs are those of one uninterrupted call.

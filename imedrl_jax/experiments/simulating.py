@@ -1,16 +1,19 @@
 """`simulate` and `sweep`, which is the same for every cell of a grid."""
 
 import contextlib
+import hashlib
 import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from imedrl_jax.agents import Agent
+from imedrl_jax.common.errors import InputError
 from imedrl_jax.common.files import PathLike
 from imedrl_jax.common.progress import progress_bar
+from imedrl_jax.drivers.choice import Driver
 from imedrl_jax.drivers.run import Recorder
 from imedrl_jax.drivers.status import Status
 from imedrl_jax.experiments.cells import Cells
@@ -40,7 +43,7 @@ def simulate(
     autosave: PathLike | None = None,
     resumable: bool = True,
     progress: Progress = None,
-    driver: Literal["serial", "lockstep"] | None = None,
+    driver: Driver | None = None,
     devices: Sequence[Any] | None = None,
 ) -> Result:
     """Run independent replications of an agent, on all the CPU's cores or on all the GPUs.
@@ -63,7 +66,8 @@ def simulate(
         resumable: Whether to keep each run's final state, for `resume` and `final_state`.
         progress: True for a bar. A function is called a few times a second with the steps done,
             out of seeds × horizon.
-        driver: By default "serial" on a CPU, and "lockstep" on anything else.
+        driver: By default "serial" on a CPU, "fused" on an NVIDIA GPU where that suits the job,
+            and otherwise "lockstep".
         devices: Those to spread the replications over. By default all of this host's.
 
     Returns:
@@ -94,7 +98,7 @@ def sweep(
     autosave: PathLike | None = None,
     resumable: bool = True,
     progress: Progress = None,
-    driver: Literal["serial", "lockstep"] | None = None,
+    driver: Driver | None = None,
     devices: Sequence[Any] | None = None,
 ) -> Sweep:
     """`simulate` in every cell of a grid, with one compilation for each agent.
@@ -132,8 +136,8 @@ def complete(
 ) -> Any:
     """Take every run to its horizon. `save` is called now and then, on errors and at the end."""
     team, done = team or Team(), 0
-    if team.size > 1:
-        team.agree(_settings_of(design))
+    if team.size > 1 and len({x for (x,) in team.gather([_digest_of(design)])}) > 1:
+        raise InputError("Every host must run the same sweep, from the same saved state if any.")
     bar = progress_bar(design.steps) if progress is True else contextlib.nullcontext(progress)
     with bar as report:
         # Nothing is compiled until every agent is known to fit every cell, and nothing runs either.
@@ -153,8 +157,8 @@ def complete(
     return so_far()
 
 
-def _settings_of(design: Design) -> bytes:
-    """What hosts must have in common, for their runs to make one sweep."""
+def _digest_of(design: Design) -> str:
+    """Of what hosts must have in common, for their runs to make one sweep."""
     recipes = [[fingerprint(x), x.times.tolist()] for x in design.recipes.values()]
     earlier = [[x.status.tolist(), x.times.tolist()] for x in design.earlier.values()]
-    return json.dumps([design.axes, recipes, earlier]).encode()
+    return hashlib.sha256(json.dumps([design.axes, recipes, earlier]).encode()).hexdigest()

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import zstandard
 
+from imedrl_jax.common.pytrees import is_key
+
 
 def pack(carries: Any, slots: np.ndarray) -> np.ndarray:
     """The snapshots of the runs in `slots`, as an array of `bytes`."""
@@ -41,7 +43,7 @@ def unpack(carries: Any, slots: np.ndarray, snapshots: np.ndarray) -> Any:
 def zeros(shapes: Any, count: int) -> Any:
     """So many carries, without compiling anything unless they hold a key."""
     return jax.tree.map(
-        lambda x: (jax.numpy if _is_key(x) else np).zeros((count, *x.shape), x.dtype), shapes
+        lambda x: (jax.numpy if is_key(x) else np).zeros((count, *x.shape), x.dtype), shapes
     )
 
 
@@ -51,17 +53,13 @@ def _signature(carries: Any) -> bytes:
     return zlib.crc32(",".join(names).encode()).to_bytes(4)
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _as_bytes(leaf: Any) -> np.ndarray:
-    array = np.ascontiguousarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    array = np.ascontiguousarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
     return array.reshape(len(array), array.size // len(array)).view(np.uint8)
 
 
 def _from_bytes(column: np.ndarray, like: Any) -> Any:
-    if not _is_key(like):
+    if not is_key(like):
         return column.view(like.dtype).reshape(like.shape)
     data: Any = column.view(np.uint32).reshape(*like.shape, -1)
     return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like))

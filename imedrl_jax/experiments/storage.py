@@ -12,7 +12,7 @@ import numpy as np
 from imedrl_jax.agents import AGENTS, make_agent
 from imedrl_jax.agents.parameters import parameters_of
 from imedrl_jax.common.files import PathLike
-from imedrl_jax.common.pytrees import same_kind
+from imedrl_jax.common.pytrees import is_key, same_kind
 from imedrl_jax.experiments.recipe import OwnAgent, Recipe
 from imedrl_jax.io.archive import prefixed, under, write_archive
 from imedrl_jax.io.mdp_arrays import mdp_arrays, stored_mdp
@@ -45,7 +45,8 @@ def arrays_of(tables: Tables, recipe: Recipe | None = None) -> dict[str, Any]:
         arrays["snapshots/sizes"] = np.array(list(map(len, snapshots)), int)
         arrays["snapshots/bytes"] = np.frombuffer(b"".join(snapshots), np.uint8)
     if recipe:
-        arrays["recipe"] = json.dumps(_settings(recipe) | {"edition": recipe.edition})
+        origin = {"edition": recipe.edition, "ran_on": recipe.ran_on}
+        arrays["recipe"] = json.dumps(_settings(recipe) | origin)
         arrays |= prefixed("mdp/", mdp_arrays(recipe.mdp))
         arrays |= prefixed("logged/", vars(recipe.logged) if recipe.logged else {})
     return arrays
@@ -78,6 +79,7 @@ def stored_recipe(arrays: Mapping[str, Any]) -> Recipe | None:
         logged=Transition(**logged) if logged else None,
         x64=settings["x64"],
         edition=settings.get("edition", 1),
+        ran_on=tuple(map(tuple, settings.get("ran_on", ()))),
     )
 
 
@@ -118,6 +120,6 @@ def _checksum(tree: Any) -> int:
     total = 0
     for leaf in jax.tree.leaves(tree):
         plain = isinstance(leaf, int | float | str | np.ndarray | np.generic | jax.Array)
-        if plain and not jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key):
+        if plain and not is_key(leaf):
             total = zlib.crc32(np.ascontiguousarray(leaf).data, total)
     return total

@@ -21,8 +21,9 @@ class Team:
     def __init__(self) -> None:
         self._claimed, self._lock = 0, threading.Lock()
 
-    def agree(self, settings: bytes) -> None:
-        """Raise unless every process has these settings."""
+    def gather(self, words: list[str]) -> list[list[str]]:
+        """What each process says at this point."""
+        return [words]
 
     def begin(self) -> None:
         """Start on the next job."""
