@@ -66,6 +66,25 @@ def sparse_mdp():
     return ij.make_mdp(base.transitions, rewards=base.rewards, available=available)
 
 
+def with_each_law(transitions):
+    """An MDP for each reward law, by its name. The pairs' laws differ."""
+    x = np.linspace(0.5, 0.9, np.prod(shape := np.shape(transitions)[:2])).reshape(shape)
+    laws = [
+        ij.rewards.Constant(value=x),
+        ij.rewards.Bernoulli(probability=x),
+        ij.rewards.Finite(values=[0, 1], probabilities=np.stack([x, 1 - x], -1)),
+        ij.rewards.TruncatedNormal(loc=x, scale=0.2, low=0, high=1),
+        ij.rewards.Beta(alpha=2, beta=x),
+        ij.rewards.BoundMinusExponential(bound=1, scale=x),
+        ij.rewards.Normal(loc=x, scale=1),
+        ij.rewards.Exponential(scale=x),
+        ij.rewards.Poisson(rate=40 * x - 18),
+    ]
+    assert {type(law).__name__ for law in laws} == set(ij.rewards.__all__) - {"RewardLaw"}
+    anything = {"reward_range": (-np.inf, np.inf)}
+    return {type(law).__name__: ij.make_mdp(transitions, rewards=law, **anything) for law in laws}
+
+
 def experience(mdp, agent, key, steps, watch=lambda state: ()):
     """The agent's public methods in a user's own scan. `watch` sees each state after `act`."""
 

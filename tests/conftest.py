@@ -11,8 +11,12 @@ from jaxtyping import install_import_hook
 from tests import shapes
 
 if sys.version_info < (3, 15):  # jaxtyping 0.3's hook cannot import anything on later Pythons
-    install_import_hook("imedrl_jax", f"{shapes.__name__}.enforce")
+    # The translator has no shapes to check, and checks of its types would take most of its time.
+    folders = (Path(__file__).parents[1] / "imedrl_jax").glob("*/__init__.py")
+    checked = [f"imedrl_jax.{x.parent.name}" for x in folders if x.parent.name != "_kernels"]
+    install_import_hook(checked, f"{shapes.__name__}.enforce")
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # for the commands that tests launch
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the workers share a GPU
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 jax.config.update("jax_enable_compilation_cache", False)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -46,22 +50,27 @@ def scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def sanitized(tmp_path, monkeypatch):
-    """Kernels run on the CPU, under AddressSanitizer and UBSan."""
-    from imedrl_jax._kernels import host
-    from tests.kernels import sanitized_launcher
-
-    monkeypatch.setattr(host, "launcher", sanitized_launcher(tmp_path))
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    """Runs the test on the CPU, and on an NVIDIA GPU if there is one."""
+def gpu():
     try:
-        found = jax.devices(request.param)[0]
+        return jax.devices("cuda")[0]
     except RuntimeError:
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs the test on the CPU, and on an NVIDIA GPU if there is one."""
+    found = request.getfixturevalue("gpu") if request.param == "gpu" else jax.devices("cpu")[0]
     with jax.default_device(found):
         yield found
+
+
+@pytest.fixture
+def as_if_on_a_gpu(monkeypatch):
+    """Drivers are chosen, and work is divided, as for an NVIDIA GPU. It all runs on the CPU."""
+    monkeypatch.setattr("imedrl_jax.drivers.choice.kind_of", lambda device: "cuda")
+    monkeypatch.setattr("imedrl_jax._kernels.cuda.library", lambda: None)
+    jax.clear_caches()
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+    jax.clear_caches()

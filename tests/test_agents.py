@@ -92,8 +92,8 @@ def test_every_learner_learns(name):
     assert np.median(regret[:, -1]) < 0.1 * np.median(blind[:, -1])
 
 
-def test_the_gpu_path_lowers_for_cuda(agent):
-    runs = jax.jit(jax.vmap(lambda key: ij.run(sparse_mdp(), agent, key, 5000)))
+def test_lockstep_lowers_for_cuda(agent):
+    runs = jax.jit(jax.vmap(lambda key: ij.run(sparse_mdp(), agent, key, 5000, driver="lockstep")))
     program = runs.trace(keys(256)).lower(lowering_platforms=("cuda",)).as_text()
     assert "xla_cpu_small_call" not in program
     assert "callback" not in program

@@ -13,7 +13,7 @@ import jax
 import pytest
 
 import imedrl_jax as ij
-from tests.common import launch
+from tests.common import launch, with_each_law
 
 pytestmark = [pytest.mark.slow, pytest.mark.versions, pytest.mark.usefixtures("scratch_folder")]
 
@@ -49,29 +49,41 @@ chex.assert_trees_all_close(one.runs, many.runs, rtol=1e-12)
     run_on_devices(program, JAX_ENABLE_X64="1")
 
 
+def test_the_fused_driver_on_several_devices():
+    program = """
+from imedrl_jax._kernels import host
+from imedrl_jax.drivers import choice
+from tests.common import keys
+mdp, agent, rows = ij.envs.random_mdp(5, 3, seed=8), ij.IMEDRL(), []
+one = ij.sweep(mdp, {"a": agent}, [0, 0.1], 900, 5, checkpoints=[300], devices=jax.devices()[2:])
+part = ij.sweep(mdp, {"a": agent}, [0, 0.1], 300, 5, checkpoints=[], driver="fused")
+choice.kind_of, choice.cuda.library = lambda device: "cuda", lambda: None
+many = ij.resume(part, 900, checkpoints=[])
+chex.assert_trees_all_close(one.runs, many.runs, rtol=1e-12)
+assert many.runs["a"].driver == "fused"
+
+# A user's own program, whose 4 runs are padded to 2 on each device.
+launcher, mesh = host.launcher, jax.sharding.Mesh(jax.devices(), "runs")
+host.launcher = lambda text: lambda *x: (rows.append(x[-1]), launcher(text)(*x))[1]
+for driver in "serial", "fused":
+    runs = jax.jit(jax.vmap(lambda key: ij.run(mdp, agent, key, 900, driver=driver).counts))
+    with jax.set_mesh(mesh):
+        assert (runs(keys(4)) == one.runs["a"].counts[:4]).all()
+assert rows == [2, 2, 2]
+split = jax.device_put(keys(3), jax.NamedSharding(mesh, jax.P("runs")))
+assert (runs(split) == one.runs["a"].counts[:3]).all() and rows[3:] == [1, 1, 1]
+"""
+    root = str(Path(__file__).parents[1])
+    run_on_devices(program, JAX_ENABLE_X64="1", JAX_PLATFORMS="cpu", PYTHONPATH=root)
+
+
 def runs_of(kind):
     """Every agent, or every reward law, on however many devices there are."""
     if kind == "agents":
         mdp = ij.envs.bandit([0.2, 0.6, 0.5])
         pairs = {x: (mdp, ij.make_agent(x)) for x in ij.agents.AGENTS}
     else:
-        laws = [
-            ij.rewards.Constant(value=0.5),
-            ij.rewards.Bernoulli(probability=0.5),
-            ij.rewards.Finite(values=[0, 1], probabilities=[0.5, 0.5]),
-            ij.rewards.TruncatedNormal(loc=0.5, scale=0.2, low=0, high=1),
-            ij.rewards.Beta(alpha=2, beta=0.5),
-            ij.rewards.BoundMinusExponential(bound=1, scale=1),
-            ij.rewards.Normal(loc=0, scale=1),
-            ij.rewards.Exponential(scale=1),
-            ij.rewards.Poisson(rate=2),
-        ]
-        assert {type(x).__name__ for x in laws} == set(ij.rewards.__all__) - {"RewardLaw"}
-        anything = {"reward_range": (-float("inf"), float("inf"))}
-        pairs = {
-            type(x).__name__: (ij.make_mdp([[[1]]], rewards=x, **anything), ij.agents.Random())
-            for x in laws
-        }
+        pairs = {name: (mdp, ij.agents.Random()) for name, mdp in with_each_law([[[1]]]).items()}
     record = (lambda _, step: step) if kind == "laws" else None
     return {name: ij.simulate(*pair, 200, 4, record=record) for name, pair in pairs.items()}
 

@@ -40,9 +40,19 @@ def assert_agrees(regret, row, two_fates=False):
 
 @pytest.mark.parametrize("row", [case(row) for row in reference("regret")])
 def test_regret_agrees_with_the_reference(row):
+    assert_runs_agree(row)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", [case(row) for row in reference("regret")])
+def test_so_does_that_of_the_fused_driver(row, device):
+    assert_runs_agree(row, driver="fused")
+
+
+def assert_runs_agree(row, **options):
     seeds, times = max(64, min(row["seeds"], 256)), row["times"]
-    agent = ij.make_agent(row["agent"])
-    result = ij.simulate(environment(row["env"]), agent, times[-1], seeds, checkpoints=times)
+    mdp, agent = environment(row["env"]), ij.make_agent(row["agent"])
+    result = ij.simulate(mdp, agent, times[-1], seeds, checkpoints=times, **options)
     can_be_stuck = row["env"].startswith("trap") or row["agent"] == "imed-rl-2022"
     assert_agrees(result.regret, row, two_fates=can_be_stuck)
 

@@ -82,9 +82,9 @@ def test_nested_vmaps_over_epsilon_and_keys():
 
 
 @pytest.mark.parametrize("name", ["river-swim-6", pytest.param("grid-8x8", marks=pytest.mark.slow)])
-def test_the_gpu_path_lowers_for_cuda(name):
+def test_lockstep_lowers_for_cuda(name):
     mdp = ij.make_env(name)
-    runs = jax.jit(jax.vmap(lambda key: ij.run(mdp, ij.IMEDRL(), key, 5000)))
+    runs = jax.jit(jax.vmap(lambda key: ij.run(mdp, ij.IMEDRL(), key, 5000, driver="lockstep")))
     program = runs.trace(keys(256)).lower(lowering_platforms=("cuda",)).as_text()
     assert "xla_cpu_small_call" not in program
     assert "callback" not in program

@@ -11,13 +11,31 @@ from jax import lax
 from jax.scipy import special
 
 from imedrl_jax._kernels import UntranslatableError
-from tests.kernels import assert_agrees, by_kernel
+from tests.kernels import assert_agrees, frame_bytes, kernel_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.versions, pytest.mark.usefixtures("x64", "device")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("x64")]
 
 FLOATS = ["float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 COMPARISONS = "eq ne lt le gt ge max min"
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("cpu", marks=pytest.mark.versions),
+        pytest.param("nvrtc", marks=pytest.mark.nvrtc),
+        pytest.param("gpu", marks=pytest.mark.gpu),
+    ]
+)
+def agrees(request):
+    """Without a card, all that can be checked for one is that the kernel compiles."""
+
+    def compiles(function, *arrays, **_):
+        frame_bytes(kernel_of(function, *arrays)[0], "sm_80")
+
+    device = request.getfixturevalue("gpu") if request.param == "gpu" else jax.devices("cpu")[0]
+    with jax.default_device(device):
+        yield compiles if request.param == "nvrtc" else assert_agrees
 
 
 def awkward(dtype):
@@ -53,7 +71,7 @@ def numbers(*shape, seed=0, rows=3):
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, "bool"])
-def test_integers_and_booleans(dtype):
+def test_integers_and_booleans(dtype, agrees):
     binary, unary = f"{COMPARISONS} bitwise_and bitwise_or bitwise_xor", "bitwise_not"
     if dtype != "bool":
         binary += " add sub mul div rem shift_left shift_right_logical shift_right_arithmetic"
@@ -63,29 +81,29 @@ def test_integers_and_booleans(dtype):
         three = lax.clamp(x, y, z) if dtype != "bool" else (), lax.select(x < y, y, z)
         return each(binary)(x, y), each(unary)(x), three, conversions(x), jnp.dot(x[None], y[None])
 
-    assert_agrees(function, *combinations(dtype, 3))
+    agrees(function, *combinations(dtype, 3))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_exact_functions_of_floats(dtype):
+def test_exact_functions_of_floats(dtype, agrees):
     def function(x, y, z):
         rounded = [lax.round(x, way) for way in lax.RoundingMethod]
         unary = each("neg abs sign floor ceil is_finite")(x)
         binary = each(f"{COMPARISONS} add sub mul")(x, y)
         return unary, rounded, binary, lax.clamp(x, y, z), conversions(x)
 
-    assert_agrees(function, *combinations(dtype, 3))
+    agrees(function, *combinations(dtype, 3))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_rounded_functions_of_floats(dtype):
+def test_rounded_functions_of_floats(dtype, agrees):
     unary = each("sqrt rsqrt exp expm1 log log1p sin cos tan tanh logistic square")
     binary = each("div rem pow atan2 nextafter")
-    assert_agrees(lambda x, y: (unary(x), binary(x, y)), *combinations(dtype, 2), ulps=8)
+    agrees(lambda x, y: (unary(x), binary(x, y)), *combinations(dtype, 2), ulps=8)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_special_functions(dtype):
+def test_special_functions(dtype, agrees):
     """Both sides use one approximation, but XLA reorders its terms."""
     plain = each("cbrt arcsin arccos arctan sinh cosh arcsinh arctanh exp2 log2 log10", jnp)
     rare = each("erf erfc erfinv ndtr ndtri gammaln digamma i0e i1e expit logit", special)
@@ -96,10 +114,10 @@ def test_special_functions(dtype):
 
     rng = np.random.default_rng(1)
     x = np.r_[rng.uniform(-1, 1, 200), rng.uniform(-6, 6, 100), 0, 1, np.nan, np.inf].astype(dtype)
-    assert_agrees(function, x, rng.uniform(0.1, 5, len(x)).astype(dtype), ulps=64, slack=1)
+    agrees(function, x, rng.uniform(0.1, 5, len(x)).astype(dtype), ulps=64, slack=1)
 
 
-def test_bits_between_types_of_any_widths():
+def test_bits_between_types_of_any_widths(agrees):
     def function(x):
         found = []
         for a, b in itertools.product(["uint8", "int16", "uint32", "int64"], repeat=2):
@@ -108,7 +126,7 @@ def test_bits_between_types_of_any_widths():
         halves = lax.bitcast_convert_type(x.astype(float), "uint32")
         return found, halves, lax.bitcast_convert_type(halves[::-1], float)
 
-    assert_agrees(function, np.random.default_rng(0).integers(-(2**62), 2**62, (3, 5, 8)))
+    agrees(function, np.random.default_rng(0).integers(-(2**62), 2**62, (3, 5, 8)))
 
 
 SHAPES = [(1, 1, 1), (2, 3, 2), (5, 1, 7), (4, 6, 9), (3, 0, 2)]
@@ -116,7 +134,7 @@ shapes = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
 
 @shapes
-def test_views_and_constants(shape):
+def test_views_and_constants(shape, agrees):
     table = np.where(numbers(*shape)[0] > 6, np.nan, -numbers(*shape, seed=1)[0])
 
     def function(x):
@@ -135,11 +153,11 @@ def test_views_and_constants(shape):
             [np.arange(x.size).reshape(shape) + -(2**63), jnp.full(shape, -(2**63)), jnp.tril(x)],
         )
 
-    assert_agrees(function, numbers(*shape))
+    agrees(function, numbers(*shape))
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int32", "uint32", "int64", "uint64"])
-def test_slices_at_any_start(dtype):
+def test_slices_at_any_start(dtype, agrees):
     starts = combinations(dtype, 2)
 
     def function(x, i, j):
@@ -148,12 +166,12 @@ def test_slices_at_any_start(dtype):
         windows = [read(x, (i, j), shape) for shape in [(1, 1), (2, 3), (4, 5), (0, 2), (1, 5)]]
         return windows, [write(x, -window, (j, i)) for window in windows]
 
-    assert_agrees(function, numbers(4, 5, rows=len(starts[0])), *starts)
+    agrees(function, numbers(4, 5, rows=len(starts[0])), *starts)
 
 
 @pytest.mark.parametrize("mode", ["clip", "fill"])
 @pytest.mark.parametrize("count", [0, 1, 7])
-def test_gathers_and_scatters_with_indexes_out_of_range(mode, count):
+def test_gathers_and_scatters_with_indexes_out_of_range(mode, count, agrees):
     rng = np.random.default_rng(count)
     indexes = rng.choice([-(2**31), -7, -1, 0, 1, 2, 3, 4, 5, 2**31 - 1], (2, 40, count))
 
@@ -169,10 +187,10 @@ def test_gathers_and_scatters_with_indexes_out_of_range(mode, count):
         along = jnp.take_along_axis(x[:, 0].T, rows.T[:1], 0, mode=mode) if count else ()
         return found, batched(x, rows), along, jnp.bincount(i, length=4)
 
-    assert_agrees(function, numbers(4, 5, 3, rows=40), *indexes.astype("i4"))
+    agrees(function, numbers(4, 5, 3, rows=40), *indexes.astype("i4"))
 
 
-def test_a_window_that_is_partly_outside():
+def test_a_window_that_is_partly_outside(agrees):
     def function(x, starts):
         axes = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
         written = lax.scatter_add(x, starts, jnp.ones((3, 2, 3), x.dtype), axes)
@@ -181,11 +199,11 @@ def test_a_window_that_is_partly_outside():
         )
 
     starts = np.random.default_rng(0).integers(-2, 6, (50, 3, 2))
-    assert_agrees(function, numbers(4, 5, rows=50), starts)
+    agrees(function, numbers(4, 5, rows=50), starts)
 
 
 @shapes
-def test_reductions(shape):
+def test_reductions(shape, agrees):
     def function(x, holes):
         found = []
         for axis in None, 0, 1, 2, (0, 2):
@@ -207,23 +225,23 @@ def test_reductions(shape):
         return found
 
     x = numbers(*shape)
-    assert_agrees(function, x, np.where(numbers(*shape, seed=1) > 7, np.nan, x))
+    agrees(function, x, np.where(numbers(*shape, seed=1) > 7, np.nan, x))
 
 
 @shapes
-def test_sorts_are_stable_with_nan_last(shape):
+def test_sorts_are_stable_with_nan_last(shape, agrees):
     def function(x, y):
         found = [(jnp.sort(x, k), jnp.argsort(x, k, descending=k == 1)) for k in range(3)]
         top = lax.top_k(x, min(2, shape[2]))
         return found, top, lax.sort((y, x, -y), 0, num_keys=2), jnp.searchsorted(jnp.arange(5.0), x)
 
     values = np.array([np.nan, -np.inf, -1, -0.0, 0, 1, 2, np.inf], "f4")
-    assert_agrees(function, values[numbers(*shape).astype(int) - 1], numbers(*shape, seed=1))
+    agrees(function, values[numbers(*shape).astype(int) - 1], numbers(*shape, seed=1))
 
 
 @shapes
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
-def test_products(shape, dtype):
+def test_products(shape, dtype, agrees):
     forms = (
         "ijk,ijk-> ijk,ljk->il ijk,ijl->ikl ijk,lmk->kilmj ijk,ijk->j ijk,lmn->ijklm ijk,ilk->ilj"
     )
@@ -232,10 +250,10 @@ def test_products(shape, dtype):
         wide = lax.dot(x[0].T, y[0], preferred_element_type="f8" if dtype in FLOATS else "i4")
         return [jnp.einsum(form, x, y + 1) for form in forms.split()], wide
 
-    assert_agrees(function, *(numbers(*shape, seed=k).astype(dtype) * 9 for k in (0, 1)))
+    agrees(function, *(numbers(*shape, seed=k).astype(dtype) * 9 for k in (0, 1)))
 
 
-def test_convolutions():
+def test_convolutions(agrees):
     def function(x, w):
         axes, general = ("HCNW", "WIHO", "CWNH"), lax.conv_general_dilated
         return (
@@ -243,11 +261,11 @@ def test_convolutions():
             general(x, w, (2, 1), ((1, 2), (-1, 3)), (1, 2), (2, 1), axes, feature_group_count=2),
         )
 
-    assert_agrees(function, numbers(5, 4, 2, 6), numbers(3, 2, 2, 6))
+    agrees(function, numbers(5, 4, 2, 6), numbers(3, 2, 2, 6))
 
 
 @pytest.mark.parametrize("size", [1, 3, 7])
-def test_linear_solvers(size):
+def test_linear_solvers(size, agrees):
     def function(a, b):
         found = [jnp.linalg.solve(a, b), jnp.linalg.inv(a), jnp.linalg.slogdet(a)]
         found.append(jnp.tril(jnp.linalg.cholesky(jnp.stack([a[0] @ a[0].T, -a[1] @ a[1].T]))))
@@ -260,10 +278,10 @@ def test_linear_solvers(size):
 
     rng = np.random.default_rng(size)
     a = rng.uniform(-1, 1, (5, 2, size, size)) / size + 2 * np.eye(size)
-    assert_agrees(function, a, rng.normal(size=(5, 2, size, 2)), ulps=16, slack=1)
+    agrees(function, a, rng.normal(size=(5, 2, size, 2)), ulps=16, slack=1)
 
 
-def test_random_draws():
+def test_random_draws(agrees):
     def whole(key):
         random = jax.random
         return [
@@ -290,7 +308,7 @@ def test_random_draws():
         ]
 
     keys = jax.random.split(jax.random.key(0), 30)
-    assert_agrees(lambda key: (whole(key), real(key)), keys, ulps=256, slack=1)
+    agrees(lambda key: (whole(key), real(key)), keys, ulps=256, slack=1)
 
 
 def random_program(rng, shape, depth):
@@ -334,20 +352,20 @@ def random_program(rng, shape, depth):
 
 @pytest.mark.parametrize("shape", [(3, 3), (4, 5), (24, 20)], ids=str)
 @pytest.mark.parametrize("seed", range(2))
-def test_updates_in_place_never_disturb_another_value(shape, seed):
+def test_updates_in_place_never_disturb_another_value(shape, seed, agrees):
     rng = np.random.default_rng([seed, *shape])
     programs = [random_program(rng, shape, 2) for _ in range(10)]
     arrays = rng.integers(-99, 99, (3, 6, *shape), "i4")
-    assert_agrees(lambda *x: [f(*(y + k for y in x)) for k, f in enumerate(programs)], *arrays)
+    agrees(lambda *x: [f(*(y + k for y in x)) for k, f in enumerate(programs)], *arrays)
 
 
-def test_long_chains_of_operations():
+def test_long_chains_of_operations(agrees):
     def function(x):
         for k in range(1500):
             x = (x * x + k if k % 2 else x[::-1]) ^ 5
         return x
 
-    assert_agrees(function, numbers(20).astype("i4"))
+    agrees(function, numbers(20).astype("i4"))
 
 
 @pytest.mark.parametrize(
@@ -364,4 +382,4 @@ def test_long_chains_of_operations():
 )
 def test_what_has_no_translation_is_named(function, name):
     with pytest.raises(UntranslatableError, match=name):
-        by_kernel(function, numbers(3, 3))
+        kernel_of(function, numbers(3, 3))

@@ -65,7 +65,7 @@ class Kernel:
         *new, _ = buffer_callback(run, [*arrays[:count], scratch], input_output_aliases=aliases)(
             *arrays
         )
-        return structure.unflatten(map(_like, new, old))
+        return jax.tree.unflatten(structure, map(_like, new, old))
 
 
 def _launcher(source: Source, gpu: int | None) -> Callable[..., None]:

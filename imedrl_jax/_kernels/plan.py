@@ -28,7 +28,7 @@ def overwritten(operation: Operation) -> dict[Value, Value]:
 
 
 def ordered(block: Block) -> list[Operation]:
-    """As written, but an update waits for the readers of the old array, which then needs no copy."""
+    """As written, but an update waits for the old array's readers, and so needs no copy."""
     last_read: dict[Value, int] = defaultdict(int)
     ranks, users, missing = {}, defaultdict(list), Counter[Operation]()
     for place, operation in reversed(list(enumerate(block.operations))):

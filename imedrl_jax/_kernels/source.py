@@ -20,7 +20,7 @@ _FRAME_BYTES = 4096
 
 
 class Source(NamedTuple):
-    """Its `kernel` takes the address of each argument and of the scratch, and the number of rows."""
+    """Its `kernel` takes the addresses of the arguments and the scratch, and the number of rows."""
 
     text: str
     scratch_bytes: int  # for each row

@@ -11,7 +11,7 @@ from imedrl_jax.drivers import serial
 from imedrl_jax.drivers.run import Run, Setup
 
 _STRETCH = 8
-"""The most steps between two chances to decide. Other threads of the warp may be waiting for one."""
+"""The most steps between two chances to decide, for which the rest of a warp may be waiting."""
 
 
 def advance(setup: Setup, runs: Run, stops: Int[Array, " runs"], per_run: Any) -> Run:

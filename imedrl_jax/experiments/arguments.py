@@ -11,7 +11,7 @@ from jaxtyping import Array
 from imedrl_jax.agents import Agent, StagedAgent
 from imedrl_jax.agents.parameters import check_parameters, with_usual_types
 from imedrl_jax.common.errors import InputError, is_concrete, whole_number
-from imedrl_jax.common.pytrees import Held
+from imedrl_jax.common.pytrees import Held, is_key
 from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.mdp.tables import as_numbers, is_outside
 
@@ -49,7 +49,7 @@ def _count(times: Any) -> int:
 def as_key(key: Any) -> Array:
     """A JAX key, from a key of either style or an integer seed."""
     dtype = getattr(key, "dtype", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+    if is_key(key):
         if key.shape != ():
             raise InputError("key must be a single key. For several, use jax.vmap over run.")
         return key

@@ -32,6 +32,9 @@ _SAVE_SECONDS = 20.0
 _SAVE_SHARE = 0.05
 """Saves are further apart if they would otherwise take more than this share of the time."""
 
+_STORED_AT_ONCE = 512
+"""Runs. A GPU's group can have a hundred times as many, whose copies would leave the cache."""
+
 _GRACE_SECONDS = 10.0
 """How long a job that is stopping waits for other hosts' last runs."""
 
@@ -239,11 +242,14 @@ class Job:
         """Store the group's runs, but none that is being repeated and has yet to catch up."""
         found = jax.device_get(self._program.read(setup, runs))
         ahead = found["counts"][slots].sum((1, 2)) >= self._tables["counts"][rows].sum((1, 2))
-        if len(slots := slots[ahead]):
-            found = buffers.take(found, slots, len(self._recipe.times))
-            none = np.full(len(slots), b"", object)
-            found["snapshots"] = snapshots.pack(runs.carry, slots) if self._resumable else none
-            self._store(part := (rows[ahead], found))
+        rows, slots = rows[ahead], slots[ahead]
+        carry = jax.device_get(runs.carry) if self._resumable else None
+        for first in range(0, len(slots), _STORED_AT_ONCE):
+            some = slice(first, first + _STORED_AT_ONCE)
+            tables = buffers.take(found, slots[some], len(self._recipe.times))
+            none = np.full(len(slots[some]), b"", object)
+            tables["snapshots"] = snapshots.pack(carry, slots[some]) if carry else none
+            self._store(part := (rows[some], tables))
             self._team.post(part)
 
     def _store(self, part: Part) -> None:

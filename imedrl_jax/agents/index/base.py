@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -117,7 +118,7 @@ class IndexAgent(StagedAgent[State]):
             raise InputError(f"The prior must be a UniformPrior, not {prior!r}.")
         if not callable(self.skeleton):
             raise InputError("The skeleton must be a function from a state's Actions to a mask.")
-        differ = is_concrete(prior) and prior.reward_weight != prior.transition_weight
+        differ = is_concrete(prior) and np.not_equal(prior.reward_weight, prior.transition_weight)
         if self.optimistic and (differ or not inherits(prior, UniformPrior, "successors")):
             raise InputError(
                 "An optimistic prior is one joint observation of the best state: give "

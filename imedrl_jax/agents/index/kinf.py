@@ -24,6 +24,7 @@ from imedrl_jax.agents.parameters import choice
 from imedrl_jax.common.pytrees import inherits
 from imedrl_jax.mdp import Task, Transition
 from imedrl_jax.numerics import divergence
+from imedrl_jax.planning.extended import rounding_of
 
 
 def rises_with_kinf(index: Method) -> Method:
@@ -81,8 +82,8 @@ class KinfAgent(IndexAgent[KinfState]):
             return action, jnp.bool(False)
         gaps, headroom = self._gaps(state, actions)
         lower = state.certificates.lower_bounds(s, gaps)
-        if state.told:  # K is infinite where even a pair's best outcome falls short
-            lower = jnp.where((gaps > 0) & (headroom == 0), jnp.inf, lower)
+        if state.told:
+            lower = jnp.where(headroom > 0, lower, self._without_headroom(state, gaps))
         # With no gap, K is 0, so that the action's own index is exact.
         indexes, own = self._index(actions, lower), jnp.arange(len(gaps)) == action
         beaten = indexes > get(indexes, (action,)) + tie_tolerance(gaps.dtype)
@@ -113,6 +114,7 @@ class KinfAgent(IndexAgent[KinfState]):
         certified = state.certificates.lower_bounds(s, gaps) if self.certificates else 0
         # By Jensen's inequality, K ≤ log(1 + gap/headroom) ≤ gap/headroom.
         upper = jnp.where(gaps > 0, gaps / headroom, 0)
+        upper = jnp.where(headroom > 0, upper, self._without_headroom(state, gaps))
         lower = jnp.where(headroom > 0, smaller(certified, upper), upper)
         lower, upper = (self._entries(state, actions, kinf) for kinf in (lower, upper))
         return replace(state, search=state.search.opened(s, lower, upper))
@@ -141,6 +143,10 @@ class KinfAgent(IndexAgent[KinfState]):
         return level - actions.potentials, state.model.headroom(
             self._prior(state), actions.s, level
         )
+
+    def _without_headroom(self, state: KinfState, gaps: Array) -> Array:
+        """K is ∞ if even a pair's best outcome falls short of γ, by more than rounding."""
+        return jnp.where(gaps > rounding_of(state.model.scale), jnp.inf, 0)
 
     def _index(self, actions: Actions, kinf: Array) -> Array:
         unplayed = jnp.where(actions.potentials > -jnp.inf, -jnp.inf, jnp.inf)
