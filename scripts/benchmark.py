@@ -11,10 +11,12 @@ from typing import Annotated
 
 import jax
 import typer
-from benchmarks import bounds, devices, interfaces, learners, own_agents, sizes
+from benchmarks import bounds, devices, interfaces, kernels, learners, own_agents, sizes
 
 SECTIONS = {
-    "accelerator": devices.accelerator,
+    "accelerator": kernels.accelerator,
+    "fused": kernels.on_a_cpu,
+    "nvrtc": kernels.nvrtc,
     "imed-rl": learners.imed_rl,
     "agents": learners.agents,
     "own-agents": own_agents.own_agents,

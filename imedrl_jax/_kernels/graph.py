@@ -181,4 +181,6 @@ def _value(source: Any) -> Value:
     name = str(getattr(source.type, "element_type", source.type))
     if name not in TYPES:
         raise UntranslatableError(f"values of the type {name}")
-    return Value(tuple(source.type.shape), TYPES[name])
+    if math.prod(shape := tuple(source.type.shape)) >= 2**30:  # positions have 32 bits
+        raise UntranslatableError(f"an array of the shape {shape}")
+    return Value(shape, TYPES[name])

@@ -33,7 +33,7 @@ class Kernel:
         flags = jax.tree.map(lambda _: True, states), batched
         shapes = jax.tree.map(_one_row, (states, inputs), flags)
         traced = jax.jit(function).trace(*shapes).jaxpr
-        # What the function closes over is an input too: it may be large, or itself be traced.
+        # What the function closes over is an input too, since it may be large.
         self._constants = list(traced.consts)
         rows = *jax.tree.leaves(flags), *[False] * len(self._constants)
 
@@ -41,9 +41,8 @@ class Kernel:
             return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves(arguments))
 
         if rows not in (known := _sources.setdefault(traced, {})):
-            known[rows] = translate(
-                graph.read(closed, shapes, list(map(_one_row, traced.consts))), rows
-            )
+            program = graph.read(closed, shapes, list(map(_one_row, traced.consts)))
+            known[rows] = translate(program, rows)
         self.source = known[rows]
 
     def prepare(self, device: Any) -> None:
@@ -62,9 +61,8 @@ class Kernel:
 
         scratch = jax.ShapeDtypeStruct((rows, source.scratch_bytes // 4), np.uint32)
         aliases = {i: i for i in range(count)}
-        *new, _ = buffer_callback(run, [*arrays[:count], scratch], input_output_aliases=aliases)(
-            *arrays
-        )
+        call = buffer_callback(run, [*arrays[:count], scratch], input_output_aliases=aliases)
+        *new, _ = call(*arrays)
         return jax.tree.unflatten(structure, map(_like, new, old))
 
 
@@ -83,6 +81,6 @@ def _as_numbers(x: Any) -> Any:
 
 
 def _like(numbers: Any, old: Any) -> Any:
-    return (
-        jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(old)) if is_key(old) else numbers
-    )
+    if not is_key(old):
+        return numbers
+    return jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(old))

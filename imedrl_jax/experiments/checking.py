@@ -42,9 +42,9 @@ def check_agent(agent: Agent, mdp: MDP | None = None, horizon: float = 1000, see
 
     It works in 64 bits, where runs can be compared exactly. The state must keep its shapes and
     types and hold no NaN, actions must be available, and the drivers must give the runs of a plain
-    loop of `act` and `update`: "fused" too, on an NVIDIA GPU.
-    The agent's shortcuts must agree with its rule. If all actions of
-    the MDP are available, the loop is repeated without some of them.
+    loop of `act` and `update`. "fused" is tried only on an NVIDIA GPU. The agent's shortcuts must
+    agree with its rule. If all actions of the MDP are available, the loop is repeated without some
+    of them.
 
     Args:
         agent: Any object with `init`, `act` and `update`.

@@ -1,6 +1,5 @@
 """The host's loop over a driver, which spreads the work, stays responsive and saves as it goes."""
 
-import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,15 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from imedrl_jax.agents import AGENTS
-from imedrl_jax.common.errors import InputError, canonical_name
-from imedrl_jax.drivers import choice
-from imedrl_jax.drivers.program import program_for, start_one
+from imedrl_jax.common.errors import canonical_name
+from imedrl_jax.drivers.choice import DRIVERS
 from imedrl_jax.drivers.run import Run, Setup
 from imedrl_jax.drivers.status import Status
 from imedrl_jax.experiments import buffers, snapshots
 from imedrl_jax.experiments.cells import Cells
-from imedrl_jax.experiments.resources import devices_for, divide
+from imedrl_jax.experiments.placement import Placement
+from imedrl_jax.experiments.resources import devices_for
 from imedrl_jax.experiments.result import Result
 from imedrl_jax.experiments.saving import check_termination
 from imedrl_jax.experiments.team import Part, Team
@@ -55,50 +53,39 @@ class Job:
         team: Team,
     ) -> None:
         """Divide the work, and compile it."""
-        self._cells, self._recipe, self._team = cells, (recipe := cells.recipe), team
+        self._recipe, self._team = (recipe := cells.recipe), team
         self._tables, self._horizon = buffers.start(recipe, earlier), int(recipe.times[-1])
         self._rows = np.flatnonzero(self._tables["status"] & Status.UNFINISHED.value)
-        self._devices = devices_for(recipe.mdp, devices)
-        self._ran_on: list[tuple[str, str]] = []
-        driver = driver and canonical_name(driver, choice.DRIVERS, "driver")
+        devices = devices_for(recipe.mdp, devices)
+        driver = driver and canonical_name(driver, DRIVERS, "driver")
         if not len(self._rows):
             return
-        on_cpu = choice.kind_of(self._devices[0]) == "cpu"
-        together = driver == "lockstep" or not (on_cpu or driver == "serial")
-        self._per_run = together and recipe.runs > recipe.seeds and cells.are_alike
-        self._placed = functools.lru_cache(2)(lambda x: self._program.place_setup(cells.setup(x)))
         with jax.enable_x64(recipe.x64):
-            shapes = start_one.eval_shape(first := cells.setup(0), recipe.key)
-            scratch = self._take_driver(driver or ("serial" if on_cpu else None), first, shapes)
-            work = len(self._rows), self._devices, together, self._per_run, team.size, scratch
-            self._workers, self._width, self._group, room = divide(recipe, first, shapes, *work)
-            self._resumable = resumable and room
-            buffers.add_records(self._tables, shapes.history[2])
-            leaves, structure = jax.tree.flatten(first)
-            kind = structure, self._width, *((x.shape, x.dtype) for x in leaves)
-            if kind not in self._program.overheads:
-                self._program.overheads[kind] = self._compile(shapes)
-        self._call_seconds = _CALL_SECONDS + 3 * self._program.overheads[kind]
-        self._placed.cache_clear()  # other jobs may come first
+            self._place = place = Placement(cells, driver, devices, len(self._rows), team.size)
+            self._resumable = resumable and place.has_room_for_snapshots
+            buffers.add_records(self._tables, place.shapes.history[2])
+            self._call_seconds = _CALL_SECONDS + 3 * place.compile()
+        now = [(x, y) for x, y in team.gather([place.driver, devices[0].device_kind])]
+        self._recipe = replace(recipe, ran_on=tuple(dict.fromkeys([*recipe.ran_on, *now])))
 
     @property
     def result(self) -> Result:
-        ran_on = tuple(dict.fromkeys([*self._recipe.ran_on, *self._ran_on]))
-        return Result.of(self._recipe.times, self._tables, replace(self._recipe, ran_on=ran_on))
+        return Result.of(self._recipe.times, self._tables, self._recipe)
 
     def run(self, save: Callable[[], object] | None, report: Any, before: int) -> None:
         """`report` is told the steps done, counting those of the jobs `before`."""
         if not len(self._rows):
             return
+        workers = self._place.workers
         self._stopping, self._lock, self._opening_span = threading.Event(), threading.Lock(), 8
-        self._steps_done, self._steps_of_others = [0] * self._workers, dict[int, int]()
-        self._saves_asked, self._saves_served = 0, [0.0] * self._workers
+        self._steps_done, self._steps_of_others = [0] * workers, dict[int, int]()
+        self._saves_asked, self._saves_served = 0, [0.0] * workers
         self._team.begin()
         try:
-            with ThreadPoolExecutor(self._workers) as pool:
+            with ThreadPoolExecutor(workers) as pool:
                 try:
-                    workers = {pool.submit(self._work, worker) for worker in range(self._workers)}
-                    self._supervise(workers, save, report, before)
+                    pending = {pool.submit(self._work, worker) for worker in range(workers)}
+                    self._supervise(pending, save, report, before)
                 finally:
                     self._stopping.set()
         except BaseException:
@@ -113,35 +100,7 @@ class Job:
                 save()
         for part in self._team.share(self._tables):
             self._store(part)
-        self._placed.cache_clear()
-
-    def _take_driver(self, driver: str | None, first: Setup, shapes: Run) -> int:
-        """With None, the accelerator's. Returns the bytes of scratch that it needs for a run."""
-        device, count = self._devices[0], self._recipe.runs // len(self._devices) // self._team.size
-        setup = self._cells.setup_of_each(np.zeros(1, int)) if self._per_run else first
-        runs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), shapes)
-        like = device, setup, runs, jax.tree.map(lambda _: self._per_run, first)
-        driver = driver or choice.on_accelerator(*like, count)
-        tuned = type(self._recipe.agent) in AGENTS.values()
-        self._program = program_for(choice.DRIVERS[driver], self._devices, self._per_run, tuned)
-        self._ran_on = [(x, y) for x, y in self._team.gather([driver, device.device_kind])]
-        return choice.compiled_kernel(*like).source.scratch_bytes if driver == "fused" else 0
-
-    def _compile(self, shapes: Run) -> float:
-        """Returns the seconds of an empty call. The small programs compile in a second thread."""
-        nobody, width = np.zeros(0, int), len(self._devices) * self._width
-        setup = self._setup_for(np.zeros(width, int))
-
-        def small_programs() -> Run:
-            with jax.enable_x64(self._recipe.x64):
-                self._program.read(setup, runs := self._start(nobody)[1])
-                return runs
-
-        with ThreadPoolExecutor(1) as pool:
-            started = pool.submit(small_programs)
-            blank = self._program.place_runs(snapshots.zeros(shapes, width))
-            self._advance(setup, blank, nobody, 0)
-            return self._advance(setup, started.result(), nobody, 0)[1]
+        self._place.clear()
 
     def _supervise(self, pending: set[Any], save: Any, report: Any, before: int) -> None:
         due, asked = time.monotonic() + _SAVE_SECONDS, False
@@ -176,16 +135,16 @@ class Job:
 
     def _groups(self) -> Iterator[np.ndarray]:
         """Unless each run has its own setup, a group keeps to one cell."""
-        while len(rows := self._rows[self._team.claim(self._group)]):
+        while len(rows := self._rows[self._team.claim(self._place.group)]):
             cuts = np.flatnonzero(np.diff(rows // self._recipe.seeds)) + 1
-            yield from [rows] if self._per_run else np.split(rows, cuts)
+            yield from [rows] if self._place.per_run else np.split(rows, cuts)
 
     def _work(self, worker: int) -> None:
         with jax.enable_x64(self._recipe.x64):  # the caller's setting may be local to its thread
             for rows in self._groups():
                 if self._stopping.is_set():
                     break
-                (setup, runs, slots), span = self._start(rows), self._opening_span
+                (setup, runs, slots), span = self._place.start(rows), self._opening_span
                 runs, now = self._restored(runs, rows, slots)
                 self._steps_done[worker] += len(rows) * now
                 while now < self._horizon and not self._stopping.is_set():
@@ -193,7 +152,7 @@ class Job:
                         self._collect(setup, runs, rows, slots)
                         self._saves_served[worker] = asked
                     stop = min(now + span, self._horizon)
-                    runs, seconds = self._advance(setup, runs, slots, stop)
+                    runs, seconds = self._place.advance(setup, runs, slots, stop)
                     growth = min(_MAX_GROWTH, self._call_seconds / seconds)
                     span = max(1, min(self._horizon, round(span * growth)))
                     if now == 0:  # the first steps are the slowest
@@ -202,21 +161,6 @@ class Job:
                     now = stop
                 self._collect(setup, runs, rows, slots)
         self._saves_served[worker] = np.inf
-
-    def _start(self, rows: np.ndarray) -> tuple[Setup, Run, np.ndarray]:
-        """The runs are dealt to the devices in turn. The other slots stay at time 0."""
-        shares = len(self._devices)
-        slots = np.arange(len(rows)) % shares * self._width + np.arange(len(rows)) // shares
-        filled = np.full(shares * self._width, rows[0] if len(rows) else 0)
-        filled[slots] = rows
-        cells, seeds = np.divmod(filled, self._recipe.seeds)
-        setup = self._setup_for(cells)
-        return setup, self._program.start(setup, self._recipe.key, seeds.astype(np.uint32)), slots
-
-    def _setup_for(self, cells: np.ndarray) -> Setup:
-        if self._per_run:
-            return self._program.place_setup(self._cells.setup_of_each(cells))
-        return self._placed(int(cells[0]))
 
     def _restored(self, runs: Run, rows: np.ndarray, slots: np.ndarray) -> tuple[Run, int]:
         """With the runs that have snapshots put back, and the earliest time among them all."""
@@ -227,20 +171,11 @@ class Job:
         recorded = np.searchsorted(self._recipe.times, carry.time, "right").astype(np.int32)
         history = buffers.as_history(self._tables, rows[kept], runs.history, slots[kept])
         runs = replace(carry, recorded=recorded, history=history, last=runs.last)
-        return self._program.place_runs(runs), int(carry.time[slots].min())
-
-    def _advance(self, setup: Setup, runs: Run, slots: np.ndarray, stop: int) -> tuple[Run, float]:
-        """Also returns the seconds that it took."""
-        began, stops = time.perf_counter(), np.zeros(runs.time.shape, np.int32)
-        stops[slots] = stop
-        runs = self._program.advance(setup, runs, stops)
-        if np.asarray(runs.misplayed).any():
-            raise InputError(Status.UNAVAILABLE_ACTION.advice)
-        return runs, time.perf_counter() - began
+        return self._place.program.place_runs(runs), int(carry.time[slots].min())
 
     def _collect(self, setup: Setup, runs: Run, rows: np.ndarray, slots: np.ndarray) -> None:
         """Store the group's runs, but none that is being repeated and has yet to catch up."""
-        found = jax.device_get(self._program.read(setup, runs))
+        found = jax.device_get(self._place.program.read(setup, runs))
         ahead = found["counts"][slots].sum((1, 2)) >= self._tables["counts"][rows].sum((1, 2))
         rows, slots = rows[ahead], slots[ahead]
         carry = jax.device_get(runs.carry) if self._resumable else None

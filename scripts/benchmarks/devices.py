@@ -1,12 +1,10 @@
-"""More than one core, and accelerators."""
-
-import jax
+"""More than one core."""
 
 import imedrl_jax as ij
 from benchmarks import peer
 from benchmarks.interfaces import command_seconds
 from benchmarks.learners import SHORT
-from benchmarks.timing import CORES, on_cores, print_table, seconds_per_step
+from benchmarks.timing import CORES, on_cores, seconds_per_step
 
 
 def _imed_rl(env: str, horizon: int, seeds: int) -> float:
@@ -30,17 +28,4 @@ def cores() -> None:
     print(
         f"\n`imedrl run river-swim-6`, cold: {ours:.1f} s. The peer, from one run scaled to 256 "
         f"on {count} cores: {theirs:.0f} s, {theirs / ours:.0f} times as long."
-    )
-
-
-def accelerator() -> None:
-    if jax.default_backend() == "cpu":
-        print("\nNo accelerator.")
-        return
-    cases = [("river-swim-6", SHORT, seeds) for seeds in (256, 4096, 65_536)]
-    cases += [("river-swim-6", 10**7, 256), ("grid-16x16", SHORT, 256)]
-    print_table(
-        f"{jax.devices()[0].device_kind}, million steps a second",
-        ("Environment", "T", "Seeds", "Speed"),
-        ([*case, 1e-6 / _imed_rl(*case)] for case in cases),
     )
