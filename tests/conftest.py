@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -57,20 +58,27 @@ def gpu():
         pytest.skip("needs an NVIDIA GPU")
 
 
+@pytest.fixture
+def cpu():
+    """For a fused kernel."""
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    return jax.devices("cpu")[0]
+
+
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     """Runs the test on the CPU, and on an NVIDIA GPU if there is one."""
-    found = request.getfixturevalue("gpu") if request.param == "gpu" else jax.devices("cpu")[0]
-    with jax.default_device(found):
+    with jax.default_device(found := request.getfixturevalue(request.param)):
         yield found
 
 
 @pytest.fixture
-def as_if_on_a_gpu(monkeypatch):
+def as_if_on_a_gpu(cpu, monkeypatch):
     """Drivers are chosen, and work is divided, as for an NVIDIA GPU. It all runs on the CPU."""
     monkeypatch.setattr("imedrl_jax.drivers.choice.kind_of", lambda device: "cuda")
     monkeypatch.setattr("imedrl_jax._kernels.cuda.library", lambda: None)
     jax.clear_caches()
-    with jax.default_device(jax.devices("cpu")[0]):
+    with jax.default_device(cpu):
         yield
     jax.clear_caches()

@@ -230,7 +230,7 @@ def test_only_the_fused_driver_needs_a_compiler(monkeypatch):
         ij.simulate(*given, driver="fused", devices=cpu)
 
 
-def test_kernels_are_kept_on_disk_and_a_damaged_one_is_replaced(tmp_path, monkeypatch):
+def test_kernels_are_kept_on_disk_and_a_damaged_one_is_replaced(cpu, tmp_path, monkeypatch):
     kernel, builds, compiler = Kernel(jnp.add, np.ones(2), np.ones(2), True), [], host._compiler
     monkeypatch.setattr(host, "_compiler", lambda *x: (builds.append(bool(x[0])), compiler(*x))[1])
     monkeypatch.setattr(type(jax.config), "jax_compilation_cache_dir", str(tmp_path))
@@ -238,7 +238,7 @@ def test_kernels_are_kept_on_disk_and_a_damaged_one_is_replaced(tmp_path, monkey
 
     def builds_so_far():
         host.launcher.cache_clear()
-        with jax.default_device(jax.devices("cpu")[0]):
+        with jax.default_device(cpu):
             assert kernel(jnp.ones(2), jnp.arange(2.0)).tolist() == [1, 2]
         return sum(builds)
 
@@ -249,6 +249,17 @@ def test_kernels_are_kept_on_disk_and_a_damaged_one_is_replaced(tmp_path, monkey
         assert (builds_so_far(), builds_so_far()) == (count, count)
     monkeypatch.setattr(type(jax.config), "jax_compilation_cache_dir", str(entry))  # no folder
     assert builds_so_far() == 4
+
+
+def test_one_array_may_be_a_kernels_state_twice_and_its_input_too(device):
+    def function(state, fixed):
+        return [jax.lax.fori_loop(0, 3, lambda _, y: y + fixed[::-1], x) for x in state]
+
+    def call(x):
+        return Kernel(function, [x, x], x, True)([x, x], x)
+
+    x = np.arange(4000.0, dtype="f4").reshape(2, 2000)
+    chex.assert_trees_all_equal(jax.jit(lambda y: call(2 * y))(x), [2 * x + 6 * x[:, ::-1]] * 2)
 
 
 def kernel_for(mdp, agent):

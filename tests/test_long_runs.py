@@ -46,6 +46,8 @@ def test_regret_agrees_with_the_reference(row):
 @pytest.mark.slow
 @pytest.mark.parametrize("row", [case(row) for row in reference("regret")])
 def test_so_does_that_of_the_fused_driver(row, device):
+    if device.platform == "cpu" and row["env"] not in ("river-swim-6", "nasty", "trap-lock-10"):
+        pytest.skip("takes minutes without a GPU")
     assert_runs_agree(row, driver="fused")
 
 

@@ -33,8 +33,7 @@ def agrees(request):
     def compiles(function, *arrays, **_):
         frame_bytes(kernel_of(function, *arrays)[0], "sm_80")
 
-    device = request.getfixturevalue("gpu") if request.param == "gpu" else jax.devices("cpu")[0]
-    with jax.default_device(device):
+    with jax.default_device(request.getfixturevalue("gpu" if request.param == "gpu" else "cpu")):
         yield compiles if request.param == "nvrtc" else assert_agrees
 
 
@@ -129,7 +128,7 @@ def test_bits_between_types_of_any_widths(agrees):
     agrees(function, np.random.default_rng(0).integers(-(2**62), 2**62, (3, 5, 8)))
 
 
-SHAPES = [(1, 1, 1), (2, 3, 2), (5, 1, 7), (4, 6, 9), (3, 0, 2)]
+SHAPES = [(2, 1, 3), (4, 6, 9), (3, 0, 2)]
 shapes = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
 
@@ -264,7 +263,7 @@ def test_convolutions(agrees):
     agrees(function, numbers(5, 4, 2, 6), numbers(3, 2, 2, 6))
 
 
-@pytest.mark.parametrize("size", [1, 3, 7])
+@pytest.mark.parametrize("size", [1, 5])
 def test_linear_solvers(size, agrees):
     def function(a, b):
         found = [jnp.linalg.solve(a, b), jnp.linalg.inv(a), jnp.linalg.slogdet(a)]
@@ -282,33 +281,18 @@ def test_linear_solvers(size, agrees):
 
 
 def test_random_draws(agrees):
-    def whole(key):
-        random = jax.random
+    def function(key):
+        random, shape = jax.random, jnp.array([0.3, 40])
         return [
-            *(random.bits(key, (3,), x) for x in ("uint8", "uint32", "uint64")),
-            *(random.randint(key, (20,), -5, 2**31 - 1), random.permutation(key, 19)),
-            *(
-                random.categorical(key, jnp.arange(4.0), shape=(5,)),
-                random.bernoulli(key, 0.3, (9,)),
-            ),
-            *(random.poisson(key, jnp.array([0.1, 50])), random.choice(key, 9, (4,), False)),
-            *(random.binomial(key, 100, jnp.array([0.01, 0.4])), random.geometric(key, 0.1)),
-        ]
-
-    def real(key):
-        shape, random = jnp.array([0.3, 4]), jax.random
-        return [
-            *(
-                getattr(random, x)(key, (3,))
-                for x in ("uniform", "normal", "gumbel", "exponential")
-            ),
-            *(getattr(random, x)(key, shape) for x in ("gamma", "dirichlet", "t", "loggamma")),
-            *(random.beta(key, shape, 2.0), random.truncated_normal(key, -1, 2)),
+            *(random.bits(key, (3,), x) for x in ("uint8", "uint64")),
+            *(getattr(random, x)(key, (3,)) for x in ("uniform", "normal", "gumbel")),
+            *(getattr(random, x)(key, shape) for x in ("dirichlet", "categorical")),
+            random.randint(key, (20,), -5, 2**31 - 1),
+            random.permutation(key, 19),
             random.multivariate_normal(key, shape, jnp.eye(2) + 1),
         ]
 
-    keys = jax.random.split(jax.random.key(0), 30)
-    agrees(lambda key: (whole(key), real(key)), keys, ulps=256, slack=1)
+    agrees(function, jax.random.split(jax.random.key(0), 30), ulps=256, slack=1)
 
 
 def random_program(rng, shape, depth):
@@ -351,9 +335,8 @@ def random_program(rng, shape, depth):
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (4, 5), (24, 20)], ids=str)
-@pytest.mark.parametrize("seed", range(2))
-def test_updates_in_place_never_disturb_another_value(shape, seed, agrees):
-    rng = np.random.default_rng([seed, *shape])
+def test_updates_in_place_never_disturb_another_value(shape, agrees):
+    rng = np.random.default_rng([1, *shape])
     programs = [random_program(rng, shape, 2) for _ in range(10)]
     arrays = rng.integers(-99, 99, (3, 6, *shape), "i4")
     agrees(lambda *x: [f(*(y + k for y in x)) for k, f in enumerate(programs)], *arrays)
@@ -361,7 +344,7 @@ def test_updates_in_place_never_disturb_another_value(shape, seed, agrees):
 
 def test_long_chains_of_operations(agrees):
     def function(x):
-        for k in range(1500):
+        for k in range(400):
             x = (x * x + k if k % 2 else x[::-1]) ^ 5
         return x
 

@@ -15,8 +15,11 @@ import numpy as np
 from imedrl_jax._kernels.cache import cached
 from imedrl_jax.common.errors import InputError
 
-_OPTIONS = "-x c++ -std=c++17 -O2 -march=native -fno-math-errno -fno-tree-vectorize -w"
-"""If it may vectorise, GCC 12.2 gives wrong sums for the columns of a small table."""
+_OPTIONS = """
+    -x c++ -std=c++17 -w -O2 -march=native -fno-math-errno -fno-trapping-math
+    -fno-tree-vectorize -ftree-slp-vectorize
+"""
+"""If it may vectorise loops, GCC 12.2 gives wrong sums for the columns of a small table."""
 
 
 @functools.lru_cache(256)
