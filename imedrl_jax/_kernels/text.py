@@ -3,14 +3,21 @@
 import contextlib
 import itertools
 import math
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from imedrl_jax._kernels.arrays import SMALL, Array, Buffer, Entries, Index, Position
+from imedrl_jax._kernels.arrays import SMALL, Array, Buffer, Entries, Index
 from imedrl_jax._kernels.scalars import type_of
+
+_OWN_VARIABLE_BYTES = 64
+
+_LONG_CALL = re.compile(r"= (log|exp|pow|sin|cos|tan|atan|cbrt|fmod)")
+_CALL_COST, _UNROLLED_COST = 30, 500
+"""In lines: what such a call counts as, and the most that a loop may be unrolled to."""
 
 
 class Text:
@@ -40,16 +47,18 @@ class Text:
     @contextlib.contextmanager
     def loops(self, shape: Sequence[int]) -> Iterator[Index]:
         """Over every index of that shape."""
-        index: list[Position] = []
-        with contextlib.ExitStack() as stack:
-            for axis, length in enumerate(shape):
-                index.append(i := 0 if length == 1 else self.name("k"))
-                if length != 1:
-                    hint = _hint(length, math.prod(shape[axis + 1 :]))
-                    stack.enter_context(
-                        self.braces(f"{hint} for (int {i} = 0; {i} < {length}; {i}++)")
-                    )
-            yield index
+        if not shape:
+            yield []
+        elif shape[0] == 1:
+            with self.loops(shape[1:]) as rest:
+                yield [0, *rest]
+        else:
+            start, k, length = len(self.lines), self.name("k"), shape[0]
+            with self.braces(f"for (int {k} = 0; {k} < {length}; {k}++)"):
+                with self.loops(shape[1:]) as rest:
+                    yield [k, *rest]
+                hint = _hint(shape, self.lines[start + 1 :])
+                self.lines[start] = self.lines[start].replace("for", f"{hint} for", 1)
 
     def let(self, dtype: Any, expression: str) -> str:
         """A name for its present value."""
@@ -68,7 +77,7 @@ class Text:
 
     def variable(self, size: int, dtype: np.dtype, busy: Callable[[], set[str]]) -> Buffer:
         """A new one. If it is large, it takes over a slot whose name is not `busy`."""
-        if size <= SMALL:
+        if size * dtype.itemsize <= _OWN_VARIABLE_BYTES:
             name = self.name("v")
             self.write(f"{type_of(dtype)} {name}{f'[{size}]' if size > 1 else ''};")
             return Buffer(name, size, dtype)
@@ -84,8 +93,9 @@ class Text:
             self.write(f"{target[i]} = {value[i]};")
 
 
-def _hint(length: int, inner: int) -> str:
+def _hint(shape: Sequence[int], body: list[str]) -> str:
     """Left to itself, CUDA's compiler unrolls so much that it takes minutes."""
-    if length * inner <= SMALL:
-        return "UNROLLED"
-    return "PARTLY_UNROLLED" if inner == 1 else "ROLLED"
+    cost = len(body) + _CALL_COST * sum(bool(_LONG_CALL.search(line)) for line in body)
+    if (entries := math.prod(shape)) <= SMALL:
+        return "UNROLLED" if entries * cost <= _UNROLLED_COST else "ROLLED"
+    return "PARTLY_UNROLLED" if entries == shape[0] and 4 * cost <= _UNROLLED_COST else "ROLLED"
