@@ -122,6 +122,6 @@ def test_a_group_on_a_large_device_fits_the_host(monkeypatch):
     setup = Cells(recipe).setup(0)
     shapes = jax.eval_shape(setup.start, recipe.key)
     monkeypatch.setattr(resources, "memory", lambda: 1e9)
-    _, _, group, _ = resources.divide(recipe, setup, shapes, 10_000, [Large()], True, False, 1)
+    _, _, group, _ = resources.divide(recipe, setup, shapes, 10_000, [Large()], True, False, 1, 0)
     state = sum(np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
     assert 1e8 < 2 * group * state < 1e9

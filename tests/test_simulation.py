@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import imedrl_jax as ij
-from imedrl_jax.experiments import job, resources
+from imedrl_jax.experiments import job, placement, resources
 from tests.common import Fixed, environment, keys, masked_mdp, stack
 
 
@@ -282,7 +282,9 @@ def test_lockstep_runs_that_exceed_memory_go_in_groups(monkeypatch):
     whole = ij.simulate(mdp, agent, 200, 7, driver="lockstep")
     monkeypatch.setattr(resources, "memory", lambda: 35_000)
     found = []
-    monkeypatch.setattr(job, "divide", lambda *x: found.append(resources.divide(*x)) or found[0])
+    monkeypatch.setattr(
+        placement, "divide", lambda *x: found.append(resources.divide(*x)) or found[0]
+    )
     np.testing.assert_array_equal(
         whole.regret, ij.simulate(mdp, agent, 200, 7, driver="lockstep").regret
     )
