@@ -238,6 +238,10 @@ def test_sorts_are_stable_with_nan_last(shape, agrees):
     agrees(function, values[numbers(*shape).astype(int) - 1], numbers(*shape, seed=1))
 
 
+def test_a_sort_of_many_of_the_kernels_own_arguments(agrees):
+    agrees(lambda *x: lax.sort(x, num_keys=len(x)), *(numbers(5, seed=k) for k in range(12)))
+
+
 @shapes
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_products(shape, dtype, agrees):

@@ -47,7 +47,7 @@ def sort(scope: Scope, operation: Operation) -> list[Array]:
     shape, results = operands[0].shape, [scope.new(x) for x in operation.results]
     axis = operation.integer("dimension") % len(shape)
     rooms = (scope.new(Value((max(2, shape[axis]),), np.dtype(np.int32))) for _ in range(2))
-    room, order, left, right = ", ".join(f"&{x.first}" for x in rooms), *map(text.name, "oab")
+    room, order, left, right = ", ".join(f"&{x.first}" for x in rooms), *map(text.name, "oyz")
     with text.loops([1 if k == axis else n for k, n in enumerate(shape)]) as i:
         call = f"const int* {order} = sorted({room}, {shape[axis]}, [&](int {left}, int {right})"
         with text.braces(call, ");"):
