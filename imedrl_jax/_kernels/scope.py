@@ -63,6 +63,11 @@ class Scope:
         given = {x: uniform(x, self.text.let(x.dtype, entry)) for x, entry in pairs}
         return [x.first for x in self.run(block, given)]
 
+    def fold(self, block: Block, targets: Sequence[str], entries: Sequence[str]) -> None:
+        """Replace the `targets` by what such a block makes of them and the `entries`."""
+        for target, entry in zip(targets, self.apply(block, *targets, *entries), strict=True):
+            self.text.write(f"{target} = {entry};")
+
     def new(self, like: Value | Array) -> Array:
         buffer = self.text.variable(like.size, like.dtype, self._busy)
         self._owned.add(buffer)

@@ -13,7 +13,7 @@ from imedrl_jax._kernels.graph import Block
 from imedrl_jax._kernels.rules import RULES
 from imedrl_jax._kernels.scalars import type_of
 from imedrl_jax._kernels.scope import Scope
-from imedrl_jax._kernels.text import Text
+from imedrl_jax._kernels.text import Text, declaration
 
 _FRAME_BYTES = 4096
 """For state and large temporaries. Small temporaries and spilled registers come on top."""
@@ -47,10 +47,10 @@ def translate(program: Block, batched: Sequence[bool]) -> Source:
     lines = [
         (files(__package__) / "prelude.h").read_text(),
         *text.tables,
-        f"struct Scratch {{ {' '.join(map(_declaration, outside))} }};",
+        f"struct Scratch {{ {' '.join(map(declaration, outside))} }};",
         f"INLINE void one_row({', '.join(pointers)}, Scratch* __restrict__ scratch) {{",
         *(f"  auto& {x.name} = scratch->{x.name};" for x in outside),
-        *(f"  {_declaration(x)}" for x in (*buffers, *text.slots) if x in framed),
+        *(f"  {declaration(x)}" for x in (*buffers, *text.slots) if x in framed),
         *_copies([x for x in buffers if x in framed], "{0} = {1};"),
         *text.lines,
         *_copies([x for x in buffers[:count] if x in framed], "{1} = {0};"),
@@ -71,10 +71,6 @@ def _smallest(buffers: Sequence[Buffer]) -> set[Buffer]:
 
 def _bytes(buffer: Buffer) -> int:
     return buffer.size * buffer.dtype.itemsize
-
-
-def _declaration(x: Buffer) -> str:
-    return f"{type_of(x.dtype)} {x.name}{f'[{x.size}]' if x.size > 1 else ''};"
 
 
 def _copies(buffers: Sequence[Buffer], statement: str) -> list[str]:

@@ -78,9 +78,8 @@ class Text:
     def variable(self, size: int, dtype: np.dtype, busy: Callable[[], set[str]]) -> Buffer:
         """A new one. If it is large, it takes over a slot whose name is not `busy`."""
         if size * dtype.itemsize <= _OWN_VARIABLE_BYTES:
-            name = self.name("v")
-            self.write(f"{type_of(dtype)} {name}{f'[{size}]' if size > 1 else ''};")
-            return Buffer(name, size, dtype)
+            self.write(declaration(buffer := Buffer(self.name("v"), size, dtype)))
+            return buffer
         taken = busy()
         for slot in self.slots:
             if (slot.size, slot.dtype) == (size, dtype) and slot.name not in taken:
@@ -91,6 +90,10 @@ class Text:
     def copy(self, target: Array, value: Array) -> None:
         with self.loops(target.shape) as i:
             self.write(f"{target[i]} = {value[i]};")
+
+
+def declaration(x: Buffer) -> str:
+    return f"{type_of(x.dtype)} {x.name}{f'[{x.size}]' if x.size > 1 else ''};"
 
 
 def _hint(shape: Sequence[int], body: list[str]) -> str:

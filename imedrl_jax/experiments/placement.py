@@ -32,9 +32,11 @@ class Placement:
         self.per_run = together and recipe.runs > recipe.seeds and cells.are_alike
         """Whether each run has a setup of its own, so that a group can span cells."""
         self.shapes = start_one.eval_shape(first := cells.setup(0), recipe.key)
-        self.driver, scratch = driver or ("serial" if on_cpu else ""), 0
-        if self.driver in ("", "fused"):
-            self.driver, scratch = self._try_kernel(first, recipe.runs // (len(devices) * hosts))
+        if driver == "fused" or not (driver or on_cpu):
+            each = recipe.runs // (len(devices) * hosts)
+            self.driver, scratch = self._try_kernel(driver, first, each)
+        else:
+            self.driver, scratch = driver or "serial", 0
         work = runs, devices, together, self.per_run, hosts, scratch
         self.workers, self._width, self.group, self.has_room_for_snapshots = divide(
             recipe, first, self.shapes, *work
@@ -75,12 +77,12 @@ class Placement:
         """Take the setups off the devices."""
         self._placed.cache_clear()
 
-    def _try_kernel(self, first: Setup, runs_each: int) -> tuple[str, int]:
+    def _try_kernel(self, asked: str | None, first: Setup, runs_each: int) -> tuple[str, int]:
         """The driver, and the bytes of scratch that it needs for a run."""
         setup = self._cells.setup_of_each(np.zeros(1, int)) if self.per_run else first
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), self.shapes)
         like = self._devices[0], setup, one, jax.tree.map(lambda _: self.per_run, first)
-        if (self.driver or choice.on_accelerator(*like, runs_each)) == "lockstep":
+        if (asked or choice.on_accelerator(*like, runs_each)) == "lockstep":
             return "lockstep", 0
         return "fused", choice.compiled_kernel(*like).source.scratch_bytes
 

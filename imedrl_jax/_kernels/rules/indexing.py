@@ -56,10 +56,8 @@ def scatter(scope: Scope, operation: Operation) -> list[Array]:
     with scope.text.loops(updates[0].shape) as i:
         place, inside = windows.place(scope, wholes[0], starts, updates[0], i)
         with scope.text.braces(f"if ({inside})"):
-            targets = [x[place] for x in wholes]
-            entries = scope.apply(operation.blocks[0], *targets, *(scope[x][i] for x in updates))
-            for target, entry in zip(targets, entries, strict=True):
-                scope.text.write(f"{target} = {entry};")
+            entries = [scope[x][i] for x in updates]
+            scope.fold(operation.blocks[0], [x[place] for x in wholes], entries)
     return wholes
 
 

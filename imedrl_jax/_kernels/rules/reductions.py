@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imedrl_jax._kernels.arrays import Array, Index, affine, replaced
+from imedrl_jax._kernels.arrays import Array, affine, replaced
 from imedrl_jax._kernels.graph import Operation, Value
 from imedrl_jax._kernels.rules.views import unpadded
 from imedrl_jax._kernels.scope import Scope, uniform
@@ -15,7 +15,7 @@ def reduce(scope: Scope, operation: Operation) -> list[Array]:
     operands = [scope[x] for x in operation.operands[: len(totals)]]
     with scope.text.loops(operands[0].shape) as i:
         kept = [position for axis, position in enumerate(i) if axis not in axes]
-        _fold(scope, operation, totals, kept, [x[i] for x in operands])
+        scope.fold(operation.blocks[0], [x[kept] for x in totals], [x[i] for x in operands])
     return totals
 
 
@@ -38,7 +38,7 @@ def reduce_window(scope: Scope, operation: Operation) -> list[Array]:
         index = [affine(at, stride, affine(offset, by)) for at, stride, offset, by in steps]
         place, inside = unpadded(scope, operands[0], index, [low for low, _ in padding], gaps)
         with scope.text.braces(f"if ({inside})"):
-            _fold(scope, operation, totals, i, [x[place] for x in operands])
+            scope.fold(operation.blocks[0], [x[i] for x in totals], [x[place] for x in operands])
     return totals
 
 
@@ -75,18 +75,9 @@ def _accumulate(
         with scope.text.braces(f"if ({i[axis]} > 0)"):
             for x in totals:
                 scope.text.write(f"{x[here]} = {x[last]};")
-        _fold(scope, operation, totals, here, [x[here] for x in operands])
+        scope.fold(operation.blocks[0], [x[here] for x in totals], [x[here] for x in operands])
 
 
 def _started(scope: Scope, operation: Operation) -> list[Array]:
     starts = zip(operation.results, operation.operands[len(operation.results) :], strict=True)
     return [scope.copy(uniform(result, scope[x].first)) for result, x in starts]
-
-
-def _fold(
-    scope: Scope, operation: Operation, totals: Sequence[Array], index: Index, entries: list[str]
-) -> None:
-    targets = [x[index] for x in totals]
-    found = scope.apply(operation.blocks[0], *targets, *entries)
-    for target, entry in zip(targets, found, strict=True):
-        scope.text.write(f"{target} = {entry};")
